@@ -1,0 +1,32 @@
+/* Whole files and trees. All of these block: in a daemon, anything that syncs or is large belongs
+ * in task_offload. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "common/base/error.h"
+
+bool file_exists(const char *path);
+/* The content on the heap with a NUL after it, or NULL. `size` may be NULL. */
+char *file_read(const char *path, size_t max_size, size_t *size, struct error *err);
+/* Replaces `path` atomically. The new content survives a power cut once this returns true. */
+bool file_replace(const char *path, const void *data, size_t size, mode_t mode, struct error *err);
+/* The same without syncing, for state that a reboot makes meaningless. */
+bool file_replace_volatile(const char *path, const void *data, size_t size, mode_t mode,
+                           struct error *err);
+/* One write to a file that exists, as /proc and cgroup files want. */
+bool file_write_setting(const char *path, const char *text, struct error *err);
+
+/* These go on after a short transfer. They return false with errno set; reading past the end of
+ * the file is ENODATA. */
+bool file_write_all(int fd, const void *data, size_t size);
+bool file_write_at(int fd, const void *data, size_t size, uint64_t offset);
+bool file_read_at(int fd, void *data, size_t size, uint64_t offset);
+
+/* Syncs a file, or the entries of a folder. */
+bool file_sync(const char *path, struct error *err);
+/* Makes the folder and any missing parent. */
+bool folder_make(const char *path, mode_t mode, struct error *err);
+/* Removes a file or a tree of any depth. Follows no link and enters no other file system. A
+ * missing path is a success. */
+bool tree_remove(const char *path, struct error *err);

@@ -1,0 +1,18 @@
+/* Where things are. Each function that takes a format returns a heap string. */
+#pragma once
+
+#include "common/base/macros.h"
+
+/* $CUBE_HOME; by default /var/lib/cubicle for root, and ~/.local/share/cubicle for others. */
+const char *paths_home(void);
+/* $CUBE_CACHE; by default ~/.cache/cubicle. */
+const char *paths_cache(void);
+/* Eight hexadecimal digits that follow from the home, to keep apart the cgroups, links and pins of
+ * clusters that share a machine. */
+const char *paths_home_tag(void);
+
+char *paths_in_home(const char *format, ...) printf_like(1, 2);
+/* One of our programs, beside the running one. */
+char *paths_program(const char *name);
+/* A file that ships with the programs, by its path in the source tree: "guest/kernel/build". */
+char *paths_data(const char *name);

@@ -1,0 +1,23 @@
+/* What every daemon does around its own work. */
+#pragma once
+
+#include "common/base/error.h"
+
+struct daemon {
+    const char *name;    /* "cube-proxy" */
+    const char *summary; /* one line, for --help */
+    /* Reads its config sections and nothing else. It is all that --check runs. */
+    bool (*configure)(struct error *err);
+    /* Runs in a task, and returns once the daemon serves. Whoever started it is then told. */
+    bool (*start)(struct error *err);
+    /* Optional. Runs in a task on SIGTERM or SIGINT; the process then exits. */
+    void (*stop)(void);
+    /* Optional. Runs in a task on SIGHUP. */
+    void (*reload)(void);
+    /* Optional. Runs in a task in place of `start`, for --clean. */
+    bool (*clean)(struct error *err);
+};
+
+/* The whole of main: options, log, config file, descriptor limit, signals, a lock so that one
+ * instance uses a home, and the loop. Readiness goes to $NOTIFY_SOCKET as systemd defines it. */
+int daemon_main(const struct daemon *daemon, int argc, char **argv);

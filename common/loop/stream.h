@@ -1,0 +1,38 @@
+/* Non-blocking sockets and pipes, used from a task. Reads and writes wait, each for at most
+ * `timeout_ms` in all (ERROR_TIMEOUT). A peer that has gone is ERROR_UNAVAILABLE. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "common/base/message.h"
+#include "common/loop/task.h"
+
+/* Both return a non-blocking, close-on-exec socket, or -1. The path may be of any length. Listening
+ * replaces a stale socket file. Connecting waits while the listener's backlog is full. */
+int stream_listen(const char *path, struct error *err);
+int stream_connect(const char *path, int64_t timeout_ms, struct error *err);
+
+/* For ever after, runs `serve` in a new task for each connection to `listener`. The descriptor is
+ * `serve`'s to close. Pauses when descriptors run out. */
+void stream_serve(int listener, void (*serve)(int fd, void *context), void *context);
+
+/* Up to `size` bytes: the count, 0 at the end, or -1. */
+ssize_t stream_read_some(int fd, void *data, size_t size, int64_t timeout_ms, struct error *err);
+bool stream_read(int fd, void *data, size_t size, int64_t timeout_ms, struct error *err);
+bool stream_write(int fd, const void *data, size_t size, int64_t timeout_ms, struct error *err);
+
+/* A message is its length, in four bytes with the most significant first, and its wire form. */
+bool stream_write_message(int fd, const void *message, int64_t timeout_ms, struct error *err);
+void *stream_read_message(int fd, const ProtobufCMessageDescriptor *type, size_t max_size,
+                          int64_t timeout_ms, struct error *err);
+
+enum {
+    STREAM_FDS_MAX = 64
+};
+
+/* `size` bytes, at least one, with descriptors attached. The sender keeps its own. */
+bool stream_write_fds(int fd, const void *data, size_t size, const int *fds, size_t fd_count,
+                      int64_t timeout_ms, struct error *err);
+/* *fd_count is the room in `fds` and becomes the number received. On failure none is left open. */
+bool stream_read_fds(int fd, void *data, size_t size, int *fds, size_t *fd_count,
+                     int64_t timeout_ms, struct error *err);
