@@ -1,0 +1,39 @@
+/* A machine's control group, on cgroup v2 or on the v1 controllers. It holds every process of the
+ * machine, so it is also how they are all found and ended. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "common/base/error.h"
+
+struct cgroup;
+
+struct cgroup_limits {
+    uint32_t cpus;
+    uint64_t memory;
+    uint32_t processes;
+};
+
+/* Finds the controllers and makes this home's parent group. Fails if one is missing. */
+bool cgroup_setup(struct error *err);
+/* Ends and removes every group of this home, and the parent. Waits. */
+bool cgroup_teardown(struct error *err);
+
+/* A handle to the group of that name, whether or not it exists. */
+struct cgroup *cgroup_open(const char *name);
+bool cgroup_create(struct cgroup *group, const struct cgroup_limits *limits, struct error *err);
+/* Moves a process in. Memory that it already has stays charged where it was. Waits. */
+bool cgroup_enter(struct cgroup *group, pid_t pid, struct error *err);
+/* Stops or continues every process, unseen by them. Waits until it is so. */
+bool cgroup_freeze(struct cgroup *group, bool frozen, struct error *err);
+/* Kills every process, waits for them, and removes the group. */
+bool cgroup_remove(struct cgroup *group, struct error *err);
+void cgroup_close(struct cgroup *group);
+
+struct cgroup_usage {
+    uint64_t cpu_ns;
+    uint64_t memory, cache; /* bytes; the first includes the second */
+    uint64_t oom_kills;
+};
+
+bool cgroup_measure(const struct cgroup *group, struct cgroup_usage *usage, struct error *err);
