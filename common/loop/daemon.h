@@ -1,6 +1,8 @@
 /* What every daemon does around its own work. */
 #pragma once
 
+#include <sys/types.h>
+
 #include "common/base/error.h"
 
 struct daemon {
@@ -21,3 +23,7 @@ struct daemon {
 /* The whole of main: options, log, config file, descriptor limit, signals, a lock so that one
  * instance uses a home, and the loop. Readiness goes to $NOTIFY_SOCKET as systemd defines it. */
 int daemon_main(const struct daemon *daemon, int argc, char **argv);
+
+/* The pid of the daemon of this name that uses this home, or 0. Not for a daemon to ask of itself:
+ * closing the lock file would drop its lock. */
+pid_t daemon_running(const char *name);

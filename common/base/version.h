@@ -1,0 +1,3 @@
+#pragma once
+
+#define CUBE_VERSION "0.1.0"

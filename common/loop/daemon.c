@@ -1,0 +1,161 @@
+#include "common/loop/daemon.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include "common/base/file.h"
+#include "common/base/log.h"
+#include "common/base/text.h"
+#include "common/base/version.h"
+#include "common/config/config.h"
+#include "common/config/paths.h"
+#include "common/loop/loop.h"
+#include "common/loop/task.h"
+
+static struct {
+    const struct daemon *daemon;
+    bool cleaning, stopping;
+    struct task_mutex phase; /* start, reload and stop never overlap */
+    int status;
+} self;
+
+static void notify(const char *state)
+{
+    const char *path = getenv("NOTIFY_SOCKET");
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    if (!path || !text_copy(address.sun_path, sizeof(address.sun_path), path))
+        return;
+    if (*path == '@')
+        address.sun_path[0] = '\0';
+    auto_close int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    sendto(fd, state, strlen(state), MSG_NOSIGNAL, (struct sockaddr *)&address,
+           (socklen_t)(offsetof(struct sockaddr_un, sun_path) + strlen(path)));
+}
+
+static void fail(const struct error *err)
+{
+    char state[ERROR_MESSAGE_MAX + 8];
+    text_format(state, sizeof(state), "STATUS=%s", err->message);
+    log_error("%s", err->message);
+    notify(state);
+    self.status = 1;
+}
+
+static void start(void *unused)
+{
+    (void)unused;
+    task_mutex_hold(&self.phase);
+    struct error err = {0};
+    bool (*step)(struct error *) = self.cleaning ? self.daemon->clean : self.daemon->start;
+    if (step && !step(&err))
+        fail(&err);
+    if (self.cleaning || self.status) {
+        loop_stop();
+        return;
+    }
+    log_info("ready");
+    notify("READY=1");
+}
+
+static void reload(void *unused)
+{
+    (void)unused;
+    task_mutex_hold(&self.phase);
+    self.daemon->reload();
+}
+
+static void stop(void *unused)
+{
+    (void)unused;
+    task_mutex_hold(&self.phase);
+    log_info("stopping");
+    if (self.daemon->stop)
+        self.daemon->stop();
+    loop_stop();
+}
+
+static void on_signal(int number, short events, void *unused)
+{
+    (void)events, (void)unused;
+    if (number == SIGHUP) {
+        if (self.daemon->reload)
+            task_start(reload, NULL);
+    } else if (!self.stopping) {
+        self.stopping = true;
+        task_start(stop, NULL);
+    }
+}
+
+/* A record lock, since it names its holder and no child inherits it. */
+static bool lock_home(struct error *err)
+{
+    auto_free char *run = paths_in_home("run");
+    auto_free char *path = paths_in_home("run/%s.lock", self.daemon->name);
+    if (!folder_make(paths_home(), 0711, err) || !folder_make(run, 0700, err))
+        return false;
+    int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    if (fd < 0)
+        return error_from_errno(err, "open %s", path);
+    if (fcntl(fd, F_SETLK, &(struct flock){.l_type = F_WRLCK}) < 0)
+        return error_set(err, ERROR_CONFLICT, "another %s is using %s", self.daemon->name,
+                         paths_home());
+    return true;
+}
+
+pid_t daemon_running(const char *name)
+{
+    auto_free char *path = paths_in_home("run/%s.lock", name);
+    auto_close int fd = open(path, O_RDONLY | O_CLOEXEC);
+    struct flock lock = {.l_type = F_WRLCK};
+    return fd >= 0 && fcntl(fd, F_GETLK, &lock) == 0 && lock.l_type != F_UNLCK ? lock.l_pid : 0;
+}
+
+static void prepare_process(void)
+{
+    static const int handled[] = {SIGTERM, SIGINT, SIGHUP};
+    struct rlimit files;
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
+        files.rlim_cur = files.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &files);
+    }
+    signal(SIGPIPE, SIG_IGN);
+    for (size_t i = 0; i < ARRAY_SIZE(handled); i++)
+        event_add(evsignal_new(loop_base(), handled[i], on_signal, NULL), NULL);
+}
+
+int daemon_main(const struct daemon *daemon, int argc, char **argv)
+{
+    self.daemon = daemon;
+    const char *option = argc == 2 ? argv[1] : "";
+    bool checking = text_equal(option, "--check"), helping = text_equal(option, "--help");
+    self.cleaning = text_equal(option, "--clean");
+    if (text_equal(option, "--version")) {
+        printf("%s " CUBE_VERSION "\n", daemon->name);
+        return 0;
+    }
+    if (argc > 1 && !checking && !self.cleaning) {
+        fprintf(helping ? stdout : stderr,
+                "usage: %s [--check | --clean | --version]\n\n%s\n"
+                "It reads $CUBE_HOME/cubicle.conf and logs to standard error.\n\n"
+                "  --check  read the settings and exit\n"
+                "  --clean  remove what it left running or set up on this machine, and exit\n",
+                daemon->name, daemon->summary);
+        return helping ? 0 : 2;
+    }
+
+    log_init(daemon->name);
+    struct error err = {0};
+    auto_free char *settings = paths_in_home("cubicle.conf");
+    if (!config_load(settings, &err) || (daemon->configure && !daemon->configure(&err)) ||
+        (!checking && !lock_home(&err))) {
+        fail(&err);
+    } else if (!checking) {
+        prepare_process();
+        task_start(start, NULL);
+        loop_run();
+    }
+    return self.status;
+}
