@@ -1,0 +1,60 @@
+/* A connected byte stream, plain or inside TLS (common/tls/session.h), used from tasks. One task
+ * may read while another writes. A peer that has gone is ERROR_UNAVAILABLE. */
+#pragma once
+
+#include <sys/types.h>
+#include <sys/uio.h>
+
+#include "common/loop/task.h"
+
+struct transport;
+
+/* None of these waits. They return a count, or -1 with errno set; with EAGAIN, *wait_for is
+ * EV_READ or EV_WRITE. A write that gave EAGAIN is repeated with the same bytes. */
+struct transport_ops {
+    ssize_t (*read)(struct transport *, void *data, size_t size, short *wait_for);
+    ssize_t (*write)(struct transport *, const struct iovec *parts, int count, short *wait_for);
+    void (*end_writing)(struct transport *);
+    /* Optional: frees `state`. */
+    void (*release)(struct transport *);
+};
+
+struct transport {
+    int fd;
+    const struct transport_ops *ops;
+    void *state; /* NULL while the stream is plain */
+    char *unread;
+    size_t unread_at, unread_size;
+};
+
+/* Takes over a connected, non-blocking socket. */
+struct transport *transport_new(int fd);
+/* Closes it. No task may be using it. Takes NULL. */
+void transport_free(struct transport *transport);
+
+static inline void cleanup_transport(struct transport **transport)
+{
+    transport_free(*transport);
+}
+
+#define auto_transport auto_cleanup(cleanup_transport)
+
+/* Waits. Up to `size` bytes: the count, 0 at the end, or -1. */
+ssize_t transport_read(struct transport *transport, void *data, size_t size, int64_t timeout_ms,
+                       struct error *err);
+/* Puts bytes back, to be read before any others. */
+void transport_unread(struct transport *transport, const void *data, size_t size);
+
+/* These wait until all is written, and fail if the peer takes nothing for `timeout_ms`. The second
+ * uses up `parts`. */
+bool transport_write(struct transport *transport, const void *data, size_t size, int64_t timeout_ms,
+                     struct error *err);
+bool transport_write_parts(struct transport *transport, struct iovec *parts, int count,
+                           int64_t timeout_ms, struct error *err);
+
+/* Makes every read and write end at once, those that are waiting too. */
+void transport_abort(struct transport *transport);
+
+/* Copies both ways, passing on each end of input, and waits until both ways are done or one fails.
+ * `counts` may be NULL; it gets the bytes read from `a` and from `b`. */
+void transport_join(struct transport *a, struct transport *b, uint64_t counts[2]);
