@@ -1,0 +1,22 @@
+/* The replies to recent calls, so that a request which arrives twice runs once. */
+#pragma once
+
+#include <sys/queue.h>
+
+#include "common/base/table.h"
+#include "proto/rpc.pb-c.h"
+
+struct replay;
+
+/* Zeroed is empty. */
+struct replay_cache {
+    struct table by_key;
+    STAILQ_HEAD(, replay) by_age;
+    size_t bytes;
+};
+
+/* If a call with this key has run, returns a copy of its reply, after waiting for it if need be.
+ * Otherwise returns NULL: the caller must run the call and then use replay_record. */
+Cube__RpcReply *replay_find(struct replay_cache *cache, const char *key);
+/* A failure goes to those already waiting and is then forgotten, so that a retry runs again. */
+void replay_record(struct replay_cache *cache, const char *key, const Cube__RpcReply *reply);
