@@ -120,6 +120,48 @@ bool file_read_at(int fd, void *data, size_t size, uint64_t offset)
     return true;
 }
 
+bool file_copy_range(int from, uint64_t from_offset, int to, uint64_t to_offset, uint64_t size)
+{
+    off_t in = (off_t)from_offset, out = (off_t)to_offset;
+    ssize_t count;
+    while (size > 0 && (count = copy_file_range(from, &in, to, &out, size, 0)) > 0)
+        size -= (uint64_t)count;
+
+    /* Whatever stopped the kernel either does not apply to plain reads, or is reported by them. */
+    char buffer[32 * KIB];
+    while (size > 0) {
+        size_t part = MIN(size, sizeof buffer);
+        if (!file_read_at(from, buffer, part, (uint64_t)in) ||
+            !file_write_at(to, buffer, part, (uint64_t)out))
+            return false;
+        in += (off_t)part;
+        out += (off_t)part;
+        size -= part;
+    }
+    return true;
+}
+
+bool file_link_or_copy(const char *from, const char *to, struct error *err)
+{
+    if (link(from, to) == 0)
+        return true;
+    if (errno != EXDEV && errno != EMLINK && errno != EPERM)
+        return error_from_errno(err, "link %s to %s", from, to);
+
+    struct stat status;
+    auto_close int in = open(from, O_RDONLY | O_CLOEXEC);
+    if (in < 0 || fstat(in, &status) < 0)
+        return error_from_errno(err, "open %s", from);
+    auto_close int out = open(to, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, status.st_mode & 0777);
+    if (out < 0)
+        return error_from_errno(err, "create %s", to);
+    if (file_copy_range(in, 0, out, 0, (uint64_t)status.st_size) && fsync(out) == 0)
+        return true;
+    error_format_errno(err, "copy %s to %s", from, to);
+    unlink(to);
+    return false;
+}
+
 bool file_sync(const char *path, struct error *err)
 {
     auto_close int fd = open(path, O_RDONLY | O_CLOEXEC);

@@ -23,6 +23,12 @@ bool file_write_all(int fd, const void *data, size_t size);
 bool file_write_at(int fd, const void *data, size_t size, uint64_t offset);
 bool file_read_at(int fd, void *data, size_t size, uint64_t offset);
 
+/* Copies bytes between two files, in the kernel where it can. Sets errno on failure. */
+bool file_copy_range(int from, uint64_t from_offset, int to, uint64_t to_offset, uint64_t size);
+/* Gives a file that never changes a second name: a hard link, or a synced copy across file
+ * systems. */
+bool file_link_or_copy(const char *from, const char *to, struct error *err);
+
 /* Syncs a file, or the entries of a folder. */
 bool file_sync(const char *path, struct error *err);
 /* Makes the folder and any missing parent. */
