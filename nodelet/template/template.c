@@ -19,7 +19,7 @@ static Cube__TemplateManifest *load_built(const char *folder, struct error *err)
     return take_pointer(&manifest);
 }
 
-struct template *template_open(const char *id, struct error *err)
+struct template_info *template_open(const char *id, struct error *err)
 {
     auto_free char *built = paths_in_home("node/templates/%s", id);
     auto_free char *builtin = NULL;
@@ -30,26 +30,26 @@ struct template *template_open(const char *id, struct error *err)
         return NULL;
 
     const char *folder = builtin ? builtin : built;
-    struct template *template = xnew(struct template);
-    template->id = xstrdup(id);
-    template->key = xstrdup(basename(folder));
-    template->manifest = manifest;
-    template->layer_count = manifest->n_layers;
+    struct template_info *info = xnew(struct template_info);
+    info->id = xstrdup(id);
+    info->key = xstrdup(basename(folder));
+    info->manifest = manifest;
+    info->layer_count = manifest->n_layers;
     for (size_t i = 0; i < manifest->n_layers; i++)
-        template->layers[i] = xasprintf("%s/%zu.erofs", folder, i);
-    return template;
+        info->layers[i] = xasprintf("%s/%zu.erofs", folder, i);
+    return info;
 }
 
-void template_close(struct template *template)
+void template_close(struct template_info *info)
 {
-    if (!template)
+    if (!info)
         return;
-    for (size_t i = 0; i < template->layer_count; i++)
-        free(template->layers[i]);
-    message_free(template->manifest);
-    free(template->key);
-    free(template->id);
-    free(template);
+    for (size_t i = 0; i < info->layer_count; i++)
+        free(info->layers[i]);
+    message_free(info->manifest);
+    free(info->key);
+    free(info->id);
+    free(info);
 }
 
 void template_each(void (*visit)(const char *id, void *context), void *context)

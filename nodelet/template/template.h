@@ -13,7 +13,7 @@ enum {
     TEMPLATE_LAYERS_MAX = 8
 };
 
-struct template {
+struct template_info {
     char *id;
     /* Names this content, and is safe as a file name. A built-in keeps its id when it is made again
      * and gets a new key, so this is what pools and snapshots go by. */
@@ -27,13 +27,13 @@ struct template {
 
 /* `id` is a build's id or a built-in's name. Reads one small file, and does not wait. NULL with
  * ERROR_NOT_FOUND if the node has no such template. */
-struct template *template_open(const char *id, struct error *err);
+struct template_info *template_open(const char *id, struct error *err);
 /* Takes NULL. */
-void template_close(struct template *template);
+void template_close(struct template_info *info);
 
-static inline void cleanup_template(struct template **template)
+static inline void cleanup_template(struct template_info **info)
 {
-    template_close(*template);
+    template_close(*info);
 }
 
 #define auto_template auto_cleanup(cleanup_template)
