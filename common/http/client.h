@@ -37,6 +37,9 @@ bool http_client_end(struct http_client *client, struct error *err);
 const struct http_response *http_client_response(struct http_client *client, struct error *err);
 /* Up to `size` bytes of its body: the count, 0 at the end, or -1. */
 ssize_t http_client_read(struct http_client *client, void *data, size_t size, struct error *err);
+/* The same into an empty pipe, without a copy. Only for a body of known length on a plain
+ * transport. */
+ssize_t http_client_read_into(struct http_client *client, int pipe, size_t size, struct error *err);
 /* The rest of the body on the heap with a NUL after it, or NULL. `size` may be NULL. */
 char *http_client_read_all(struct http_client *client, size_t max_size, size_t *size,
                            struct error *err);

@@ -65,6 +65,8 @@ char *http_read_all(struct http_exchange *exchange, size_t max_size, size_t *siz
                     struct error *err);
 /* The body as JSON, or NULL (ERROR_INVALID). An empty body is {}. */
 json_t *http_read_json(struct http_exchange *exchange, size_t max_size, struct error *err);
+/* Makes further reads of the body fail, one that is waiting too. The reply can still be sent. */
+void http_stop_reading(struct http_exchange *exchange);
 
 /* The reply. The server writes Content-Length, Transfer-Encoding and Date, and leaves the body out
  * where HEAD or the status asks for that. */

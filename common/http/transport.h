@@ -25,6 +25,9 @@ struct transport {
     void *state; /* NULL while the stream is plain */
     char *unread;
     size_t unread_at, unread_size;
+    struct task_signal readable;
+    bool reads_refused, aborted;
+    unsigned calls_since_wait;
 };
 
 /* Takes over a connected, non-blocking socket. */
@@ -45,12 +48,25 @@ ssize_t transport_read(struct transport *transport, void *data, size_t size, int
 /* Puts bytes back, to be read before any others. */
 void transport_unread(struct transport *transport, const void *data, size_t size);
 
+/* While set, reads fail (ERROR_CANCELLED), one that is waiting too. No byte is lost. */
+void transport_refuse_reads(struct transport *transport, bool refuse);
+/* Whether it is open and has nothing to read. Does not wait. */
+bool transport_quiet(struct transport *transport);
+
 /* These wait until all is written, and fail if the peer takes nothing for `timeout_ms`. The second
  * uses up `parts`. */
 bool transport_write(struct transport *transport, const void *data, size_t size, int64_t timeout_ms,
                      struct error *err);
 bool transport_write_parts(struct transport *transport, struct iovec *parts, int count,
                            int64_t timeout_ms, struct error *err);
+
+/* Writes `size` bytes of `source` to a plain transport without copying them: from *offset of a
+ * regular file, or with `offset` NULL from a pipe that holds them already. */
+bool transport_write_from(struct transport *transport, int source, off_t *offset, uint64_t size,
+                          int64_t timeout_ms, struct error *err);
+/* As transport_read, from a plain transport into an empty pipe. */
+ssize_t transport_read_into(struct transport *transport, int pipe, size_t size, int64_t timeout_ms,
+                            struct error *err);
 
 /* Makes every read and write end at once, those that are waiting too. */
 void transport_abort(struct transport *transport);

@@ -1,0 +1,156 @@
+#include "common/http/forward.h"
+
+#include <fcntl.h>
+
+#include "common/base/alloc.h"
+#include "common/http/engine/exchange.h"
+
+enum {
+    BUFFER_SIZE = 120 << 10, /* just under what malloc would map anew each time */
+    SPLICE_MIN = 1 << 20,    /* a smaller body does not repay the pipe */
+    PIPE_SIZE = 1 << 20,
+};
+
+struct hop {
+    struct http_exchange *exchange;
+    struct http_client *upstream;
+    struct http_forward *forward;
+    bool sending;
+    struct error client_failure;
+};
+
+static void close_upstream(void *argument)
+{
+    struct hop *hop = argument;
+    transport_abort(http_client_transport(hop->upstream));
+}
+
+/* A failed write is not reported: the server may have replied without reading, and either its reply
+ * or the lack of one will say more. */
+static void send_body(void *argument)
+{
+    struct hop *hop = argument;
+    auto_free char *buffer = xmalloc(BUFFER_SIZE);
+    ssize_t count;
+    while ((count = http_read(hop->exchange, buffer, BUFFER_SIZE, &hop->client_failure)) > 0 &&
+           http_client_write(hop->upstream, buffer, (size_t)count, NULL))
+        hop->forward->sent += (uint64_t)count;
+    if (count == 0)
+        http_client_end(hop->upstream, NULL);
+    else if (count < 0)
+        close_upstream(hop);
+    hop->sending = false;
+}
+
+static void begin_request(struct hop *hop)
+{
+    const struct http_request *request = http_request(hop->exchange);
+    const struct http_headers *headers = hop->forward->headers;
+    auto_headers struct http_headers upgrading = {0};
+    if (request->upgrade) {
+        http_headers_pass_on(&upgrading, headers);
+        http_headers_add(&upgrading, "Connection", "Upgrade");
+        http_headers_add(&upgrading, "Upgrade", http_header(hop->exchange, "Upgrade"));
+        headers = &upgrading;
+    }
+    http_client_begin(hop->upstream, request->method, hop->forward->host, hop->forward->target,
+                      headers, request->length);
+    /* A body of unknown length may depend on the reply, so the head cannot wait for it. */
+    if (request->length == HTTP_LENGTH_UNKNOWN)
+        http_client_write(hop->upstream, NULL, 0, NULL);
+}
+
+static bool copy_body(struct hop *hop, struct error *err)
+{
+    auto_free char *buffer = xmalloc(BUFFER_SIZE);
+    ssize_t count;
+    while ((count = http_client_read(hop->upstream, buffer, BUFFER_SIZE, err)) > 0) {
+        if (!http_write(hop->exchange, buffer, (size_t)count, err))
+            return false;
+        hop->forward->received += (uint64_t)count;
+    }
+    return count == 0;
+}
+
+static bool splice_body(struct hop *hop, struct error *err)
+{
+    int ends[2];
+    if (pipe2(ends, O_NONBLOCK | O_CLOEXEC) < 0)
+        return copy_body(hop, err);
+    auto_close int outlet = ends[0], inlet = ends[1];
+    fcntl(inlet, F_SETPIPE_SZ, PIPE_SIZE);
+    ssize_t count;
+    while ((count = http_client_read_into(hop->upstream, inlet, PIPE_SIZE, err)) > 0) {
+        if (!exchange_write_from(hop->exchange, outlet, NULL, (uint64_t)count, err))
+            return false;
+        hop->forward->received += (uint64_t)count;
+    }
+    return count == 0;
+}
+
+static bool switch_protocol(struct hop *hop, const struct http_response *response,
+                            struct error *err)
+{
+    const char *protocol = http_headers_get(&response->headers, "Upgrade");
+    if (protocol)
+        http_set_header(hop->exchange, "Upgrade", protocol);
+    struct transport *client = http_upgrade(hop->exchange, err);
+    if (!client)
+        return false;
+    uint64_t counts[2];
+    transport_join(client, http_client_transport(hop->upstream), counts);
+    hop->forward->sent += counts[0];
+    hop->forward->received += counts[1];
+    return true;
+}
+
+static bool relay_reply(struct hop *hop, struct error *err)
+{
+    struct http_exchange *exchange = hop->exchange;
+    const struct http_response *response = http_client_response(hop->upstream, err);
+    if (!response)
+        return false;
+    if (response->status == 101 && !http_request(exchange)->upgrade)
+        return error_set(err, ERROR_INVALID, "the server switched protocols unasked");
+    http_headers_pass_on(http_reply_headers(exchange), &response->headers);
+    if (hop->forward->on_response)
+        hop->forward->on_response(exchange, response->status, hop->forward->context);
+    if (response->status == 101)
+        return switch_protocol(hop, response, err);
+
+    struct transport *source = http_client_transport(hop->upstream);
+    http_begin(exchange, response->status, response->length);
+    /* The head of a stream that starts quietly must not wait for the first event. */
+    if (!source->unread && !http_flush(exchange, err))
+        return false;
+    if (response->length >= SPLICE_MIN && !source->state && exchange_is_direct(exchange))
+        return splice_body(hop, err);
+    return copy_body(hop, err);
+}
+
+bool http_forward(struct http_exchange *exchange, struct http_client *upstream,
+                  struct http_forward *forward, struct error *err)
+{
+    struct hop hop = {.exchange = exchange, .upstream = upstream, .forward = forward};
+    struct task_group sender = {0};
+    http_on_disconnect(exchange, close_upstream, &hop);
+    begin_request(&hop);
+    hop.sending = http_request(exchange)->length != 0;
+    if (hop.sending)
+        task_group_start(&sender, send_body, &hop);
+    else
+        http_client_end(upstream, NULL);
+
+    bool relayed = relay_reply(&hop, err);
+    if (!relayed && hop.client_failure.code != ERROR_NONE && err)
+        *err = hop.client_failure;
+    if (!relayed && http_disconnected(exchange))
+        error_format(err, ERROR_CANCELLED, "the client has gone");
+    if (hop.sending) {
+        http_stop_reading(exchange);
+        close_upstream(&hop);
+    }
+    task_group_wait(&sender);
+    http_on_disconnect(exchange, NULL, NULL);
+    return relayed;
+}
