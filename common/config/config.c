@@ -206,12 +206,26 @@ static bool parse_value(const struct config_key *key, const char *text, void *fi
     return false;
 }
 
+char *config_variable(const char *section, const char *key)
+{
+    char *variable = xasprintf("CUBE_%s_%s", section, key);
+    for (char *letter = variable; *letter; letter++)
+        *letter = (char)(isalnum((unsigned char)*letter) ? toupper((unsigned char)*letter) : '_');
+    return variable;
+}
+
+const char *config_peek(const char *section, const char *key)
+{
+    auto_free char *variable = config_variable(section, key);
+    const char *override = getenv(variable);
+    const struct entry *entry = find_entry(section, key);
+    return override ? override : entry ? entry->value : NULL;
+}
+
 static bool read_key(const char *section, const struct config_key *key, void *field,
                      struct error *err)
 {
-    auto_free char *variable = xasprintf("CUBE_%s_%s", section, key->name);
-    for (char *letter = variable; *letter; letter++)
-        *letter = (char)(isalnum((unsigned char)*letter) ? toupper((unsigned char)*letter) : '_');
+    auto_free char *variable = config_variable(section, key->name);
     const char *override = getenv(variable);
     const struct entry *entry = find_entry(section, key->name);
     if (override)

@@ -34,3 +34,8 @@ bool config_load(const char *path, struct error *err);
  * line and key. */
 bool config_read(const char *section, const struct config_key *keys, size_t key_count,
                  void *settings, struct error *err);
+
+/* One setting of another program as it was typed, unchecked, or NULL. */
+const char *config_peek(const char *section, const char *key);
+/* The name of the variable that overrides a setting, on the heap. */
+char *config_variable(const char *section, const char *key);

@@ -6,6 +6,7 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
+#include "common/base/alloc.h"
 #include "common/base/file.h"
 #include "common/base/log.h"
 #include "common/base/text.h"
@@ -17,6 +18,7 @@
 
 static struct {
     const struct daemon *daemon;
+    char *notify_socket;
     bool cleaning, stopping;
     struct task_mutex phase; /* start, reload and stop never overlap */
     int status;
@@ -24,7 +26,7 @@ static struct {
 
 static void notify(const char *state)
 {
-    const char *path = getenv("NOTIFY_SOCKET");
+    const char *path = self.notify_socket;
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     if (!path || !text_copy(address.sun_path, sizeof(address.sun_path), path))
         return;
@@ -147,6 +149,10 @@ int daemon_main(const struct daemon *daemon, int argc, char **argv)
     }
 
     log_init(daemon->name);
+    /* It is not for our children: an OCI runtime would hand it to the sandbox. */
+    const char *notify_socket = getenv("NOTIFY_SOCKET");
+    self.notify_socket = notify_socket ? xstrdup(notify_socket) : NULL;
+    unsetenv("NOTIFY_SOCKET");
     struct error err = {0};
     auto_free char *settings = paths_in_home("cubicle.conf");
     if (!config_load(settings, &err) || (daemon->configure && !daemon->configure(&err)) ||

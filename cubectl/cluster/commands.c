@@ -1,0 +1,216 @@
+#include "cubectl/cluster/commands.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+
+#include "common/base/alloc.h"
+#include "common/base/clock.h"
+#include "common/base/cpu.h"
+#include "common/base/file.h"
+#include "common/base/text.h"
+#include "common/config/config.h"
+#include "common/config/paths.h"
+#include "common/loop/daemon.h"
+#include "common/loop/process.h"
+#include "cubectl/cluster/credentials.h"
+#include "cubectl/cluster/local.h"
+#include "cubectl/cluster/service.h"
+#include "cubectl/frame/client.h"
+#include "cubectl/frame/output.h"
+
+enum {
+    READY_TIMEOUT_MS = 60000,
+    READY_RETRY_MS = 20
+};
+
+/* Each needs only those before it. */
+static const char *const programs[] = {"cube-scheduler", "cube-vswitch", "cube-nodelet",
+                                       "cube-proxy", "cube-api"};
+
+static bool is_built(const char *program)
+{
+    auto_free char *path = paths_program(program);
+    return file_exists(path);
+}
+
+/* Makes the home, and keeps any other `up` or `down` out of it until this process ends. */
+static bool enter_home(struct error *err)
+{
+    if (geteuid() != 0)
+        return error_set(err, ERROR_FORBIDDEN,
+                         "a cluster makes mounts, cgroups and links, which needs root; use sudo");
+    auto_free char *run = paths_in_home("run");
+    auto_free char *log = paths_in_home("log");
+    auto_free char *settings = paths_in_home("cubicle.conf");
+    if (!folder_make(paths_home(), 0711, err) || !folder_make(run, 0700, err) ||
+        !folder_make(log, 0700, err))
+        return false;
+    int lock = open(log, O_RDONLY | O_CLOEXEC);
+    if (lock < 0 || flock(lock, LOCK_EX) < 0)
+        return error_from_errno(err, "lock %s", log);
+    setenv("CUBE_HOME", paths_home(), true);
+    setenv("CUBE_CACHE", paths_cache(), true);
+    return config_load(settings, err);
+}
+
+/* Runs one of the scripts that fill the cache, with its progress on our standard error. */
+static bool make_cached(const char *script, const char *argument, struct error *err)
+{
+    auto_free char *path = paths_data(script);
+    int status;
+    pid_t pid = process_start(ARGV(path, argument),
+                              &(struct process_options){.errors = STDERR_FILENO}, err);
+    return pid > 0 && process_wait(pid, TASK_FOREVER, &status) &&
+           (status == 0 || error_set(err, ERROR_INTERNAL, "%s failed", script));
+}
+
+static bool prepare_guest(struct error *err)
+{
+    bool microvm = cpu_offers_kvm() && !text_equal(config_peek("node", "backend"), "container");
+    return make_cached("guest/templates/build", "base", err) &&
+           (!microvm || make_cached("guest/kernel/build", NULL, err));
+}
+
+/* Makes a sandbox and kills it. `info` gets its description, unless the cluster is full. */
+static bool try_a_sandbox(json_t **info, struct error *err)
+{
+    auto_json json_t *request = json_pack("{ss si}", "templateID", "base", "timeout", 600);
+    auto_json json_t *sandbox = NULL;
+    int64_t deadline = deadline_after(READY_TIMEOUT_MS * time_scale());
+    client_use_local();
+    while (!client_call("POST", "/sandboxes", request, &sandbox, err)) {
+        if (err->code == ERROR_QUOTA || strstr(err->message, "full"))
+            return true;
+        bool passing = err->code == ERROR_UNAVAILABLE || err->code == ERROR_TIMEOUT;
+        if (!passing || deadline_left(deadline) == 0)
+            return error_prefix(err, "the daemons run, but cannot make a sandbox");
+        task_sleep(READY_RETRY_MS * time_scale());
+    }
+    auto_free char *path = client_path("/sandboxes/%s", json_get_text(sandbox, "sandboxID"));
+    return client_call("GET", path, NULL, info, err) &&
+           client_call("DELETE", path, NULL, NULL, err);
+}
+
+static bool start_services(struct error *err)
+{
+    if (!daemon_running("cube-nodelet") && !prepare_guest(err))
+        return false;
+    if (!credentials_prepare(config_peek("api", "domain"), err))
+        return false;
+    for (size_t i = 0; i < ARRAY_SIZE(programs); i++)
+        if (is_built(programs[i]) && !daemon_running(programs[i]) &&
+            !service_start(programs[i], err))
+            return false;
+    return true;
+}
+
+static bool check_settings(struct error *err)
+{
+    auto_free char *settings = paths_in_home("cubicle.conf");
+    for (size_t i = 0; i < ARRAY_SIZE(programs) && file_exists(settings); i++)
+        if (is_built(programs[i]) && !service_check(programs[i], err))
+            return false;
+    return true;
+}
+
+/* Goes on after a failure, and reports the first. */
+static bool stop_services(bool clean, struct error *err)
+{
+    bool stopped = true;
+    for (size_t i = ARRAY_SIZE(programs); i-- > 0;)
+        stopped &= service_stop(programs[i], stopped ? err : NULL);
+    for (size_t i = ARRAY_SIZE(programs); clean && i-- > 0;)
+        stopped &= !is_built(programs[i]) || service_clean(programs[i], stopped ? err : NULL);
+    local_forget();
+    return stopped;
+}
+
+static bool up(struct invocation *call, struct error *err)
+{
+    int64_t port = 0;
+    if (!invocation_int(call, "port", 1, UINT16_MAX - 3, &port, err) || !enter_home(err))
+        return false;
+    auto_json json_t *earlier = local_environment(NULL);
+    auto_json json_t *sandbox = NULL;
+    if (!local_settle(port, invocation_option(call, "backend"), err) || !check_settings(err) ||
+        !start_services(err) || !try_a_sandbox(&sandbox, err)) {
+        /* A cluster that was up keeps its sandboxes, whatever is wrong now. */
+        if (!earlier)
+            stop_services(true, NULL);
+        return false;
+    }
+    const char *backend =
+        sandbox ? json_get_text(sandbox, "backend") : config_peek("node", "backend");
+    auto_json json_t *summary =
+        json_pack("{ss+ ss ss}", "api", "http://", config_peek("api", "listen"), "backend", backend,
+                  "home", paths_home());
+    if (call->json)
+        output_json(summary);
+    else
+        printf("Cubicle is up at %s, on the %s backend.\n", json_get_text(summary, "api"), backend);
+    return true;
+}
+
+static bool down(struct invocation *call, struct error *err)
+{
+    (void)call;
+    return !file_exists(paths_home()) || (enter_home(err) && stop_services(true, err));
+}
+
+static bool status(struct invocation *call, struct error *err)
+{
+    static const struct column columns[] = {
+        {"PROGRAM", "program"}, {"STATE", "state"}, {"PID", "pid"}, {"LOG", "log"}, {0}};
+    auto_free char *run = paths_in_home("run");
+    if (access(run, X_OK) < 0 && errno != ENOENT)
+        return error_from_errno(err, "look in %s", run);
+    auto_json json_t *rows = json_array();
+    for (size_t i = 0; i < ARRAY_SIZE(programs); i++) {
+        pid_t pid = daemon_running(programs[i]);
+        auto_free char *log = paths_in_home("log/%s.log", programs[i]);
+        json_array_append_new(rows, json_pack("{ss ss so so}", "program", programs[i], "state",
+                                              pid ? "running" : "stopped", "pid",
+                                              pid ? json_integer(pid) : json_null(), "log",
+                                              json_text(log)));
+        call->exit_status |= !pid;
+    }
+    output_table(call, rows, columns);
+    return true;
+}
+
+static void print_export(const char *name, const char *value)
+{
+    printf("export %s='", name);
+    for (; *value; value++)
+        *value == '\'' ? fputs("'\\''", stdout) : putchar(*value);
+    puts("'");
+}
+
+static bool env(struct invocation *call, struct error *err)
+{
+    auto_json json_t *variables = local_environment(err);
+    if (variables && call->json) {
+        output_json(variables);
+    } else if (variables) {
+        const char *name;
+        json_t *value;
+        json_object_foreach (variables, name, value)
+            print_export(name, json_string_value(value));
+    }
+    return variables != NULL;
+}
+
+static const struct command_option up_options[] = {
+    {"port", "N", "use the ports N to N+3 (default 8470)"},
+    {"backend", "NAME", "microvm, container or auto (the default)"},
+    {0},
+};
+
+const struct command cluster_commands[] = {
+    {"up", "", "Start a cluster on this machine, or restart the daemons that died", up, up_options,
+     "up --port 9000"},
+    {"down", "", "Stop the cluster and its running sandboxes; stored data stays", down, NULL, NULL},
+    {"status", "", "Show the daemons; exit with 1 unless all run", status, NULL, NULL},
+    {"env", "", "Print the variables that point the E2B SDKs at the cluster", env, NULL, NULL},
+    {0},
+};

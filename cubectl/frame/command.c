@@ -1,0 +1,187 @@
+#include "cubectl/frame/command.h"
+
+#include <inttypes.h>
+
+#include "common/base/alloc.h"
+#include "common/base/cleanup.h"
+#include "common/base/text.h"
+#include "common/base/version.h"
+#include "cubectl/frame/output.h"
+
+const char *invocation_option_at(const struct invocation *call, const char *name, size_t index)
+{
+    for (size_t i = 0; i < call->option_count; i++)
+        if (text_equal(call->options[i].name, name) && index-- == 0)
+            return call->options[i].value;
+    return NULL;
+}
+
+const char *invocation_option(const struct invocation *call, const char *name)
+{
+    for (size_t i = call->option_count; i-- > 0;)
+        if (text_equal(call->options[i].name, name))
+            return call->options[i].value;
+    return NULL;
+}
+
+bool invocation_int(const struct invocation *call, const char *name, int64_t min, int64_t max,
+                    int64_t *value, struct error *err)
+{
+    const char *text = invocation_option(call, name);
+    return !text || text_to_int(text, min, max, value) ||
+           error_set(err, ERROR_INVALID,
+                     "--%s: \"%s\" is not a number from %" PRId64 " to %" PRId64, name, text, min,
+                     max);
+}
+
+static bool check_operand_count(const struct command *command, size_t count, struct error *err)
+{
+    auto_free char *words = xstrdup(command->operands ? command->operands : "");
+    size_t most = 0;
+    bool endless = strstr(words, "…") || strstr(words, "...");
+    for (char *rest = words, *word; (word = strsep(&rest, " "));) {
+        if (!*word || text_equal(word, "--"))
+            continue;
+        if (++most > count && *word != '[')
+            return error_set(err, ERROR_INVALID, "%s is missing", word);
+    }
+    return endless || count <= most || error_set(err, ERROR_INVALID, "too many arguments");
+}
+
+/* Takes argv[*at], and the next too if that is its value. */
+static bool parse_option(struct invocation *call, const struct command *command, int argc,
+                         char **argv, int *at, struct error *err)
+{
+    const char *typed = argv[*at], *name = text_after(typed, "--");
+    for (const struct command_option *option = command->options; name && option && option->name;
+         option++) {
+        const char *value = text_after(name, option->name);
+        if (!value || (*value && *value != '='))
+            continue;
+        if (*value && !option->value)
+            return error_set(err, ERROR_INVALID, "--%s takes no value", option->name);
+        if (!*value && option->value && *at + 1 == argc)
+            return error_set(err, ERROR_INVALID, "--%s needs %s", option->name, option->value);
+        value = *value ? value + 1 : option->value ? argv[++*at] : "";
+        array_append(call->options, call->option_count,
+                     ((struct given_option){option->name, value}));
+        return true;
+    }
+    return error_set(err, ERROR_INVALID, "unknown option %s", typed);
+}
+
+bool invocation_parse(struct invocation *call, const struct command *command, int argc, char **argv,
+                      struct error *err)
+{
+    *call = (struct invocation){.operands = xcalloc((size_t)argc + 1, sizeof(char *))};
+    bool options_ended = false;
+    for (int at = 0; at < argc; at++) {
+        if (options_ended || argv[at][0] != '-' || !argv[at][1])
+            call->operands[call->operand_count++] = argv[at];
+        else if (text_equal(argv[at], "--"))
+            options_ended = true;
+        else if (text_equal(argv[at], "--json"))
+            call->json = true;
+        else if (!parse_option(call, command, argc, argv, &at, err))
+            return false;
+    }
+    return check_operand_count(command, call->operand_count, err);
+}
+
+void invocation_clear(struct invocation *call)
+{
+    free(call->operands);
+    free(call->options);
+}
+
+static void print_help(FILE *out, const struct command *command)
+{
+    fprintf(out, "usage: cubectl %s [OPTIONS] %s\n\n%s\n\n", command->name,
+            command->operands ? command->operands : "", command->summary);
+    for (const struct command_option *option = command->options; option && option->name; option++) {
+        auto_free char *form = xasprintf("%s %s", option->name, option->value ? option->value : "");
+        fprintf(out, "  --%-22s %s\n", form, option->help);
+    }
+    fprintf(out, "  --%-22s %s\n", "json", "print JSON");
+    if (command->example)
+        fprintf(out, "\nexample: cubectl %s\n", command->example);
+}
+
+/* Those whose name starts with `prefix`. Returns how many there are; `out` may be NULL. */
+static size_t list_commands(FILE *out, const struct command *const *tables, const char *prefix)
+{
+    size_t count = 0;
+    for (; *tables; tables++) {
+        for (const struct command *command = *tables; command->name; command++) {
+            bool listed = text_after(command->name, prefix) != NULL;
+            if (listed && out)
+                fprintf(out, "  %-20s %s\n", command->name, command->summary);
+            count += listed;
+        }
+    }
+    return count;
+}
+
+/* How many words of `argv` spell the name, or 0. */
+static int match_name(const char *name, int argc, char **argv)
+{
+    for (int words = 0; words < argc; name++) {
+        name = text_after(name, argv[words++]);
+        if (!name || *name != ' ')
+            return name && !*name ? words : 0;
+    }
+    return 0;
+}
+
+static bool asks_for_help(int argc, char **argv)
+{
+    for (int i = 0; i < argc && !text_equal(argv[i], "--"); i++)
+        if (text_equal(argv[i], "--help") || text_equal(argv[i], "-h"))
+            return true;
+    return false;
+}
+
+static int run(const struct command *command, int argc, char **argv)
+{
+    if (asks_for_help(argc, argv)) {
+        print_help(stdout, command);
+        return 0;
+    }
+    struct error err = {0};
+    auto_cleanup(invocation_clear) struct invocation call;
+    bool understood = invocation_parse(&call, command, argc, argv, &err);
+    if (understood && command->run(&call, &err) &&
+        (fflush(stdout) == 0 || error_from_errno(&err, "write the output")))
+        return call.exit_status;
+    fputs("cubectl: ", stderr);
+    output_text(stderr, err.message, true);
+    fputs(understood ? "\n" : "\n\n", stderr);
+    if (!understood)
+        print_help(stderr, command);
+    return understood ? 1 : 2;
+}
+
+int command_main(const struct command *const *tables, int argc, char **argv)
+{
+    argc--, argv++;
+    if (argc == 1 && text_equal(argv[0], "--version")) {
+        puts("cubectl " CUBE_VERSION);
+        return 0;
+    }
+    for (const struct command *const *table = tables; *table; table++) {
+        for (const struct command *command = *table; command->name; command++) {
+            int words = match_name(command->name, argc, argv);
+            if (words)
+                return run(command, argc - words, argv + words);
+        }
+    }
+    bool asked = argc == 0 || asks_for_help(argc, argv) || text_equal(argv[0], "help");
+    FILE *out = asked ? stdout : stderr;
+    auto_free char *group = xasprintf("%s ", argc ? argv[0] : "");
+    bool in_group = list_commands(NULL, tables, group) > 0;
+    if (!asked && (!in_group || argc > 1))
+        fprintf(out, "cubectl: unknown command %s\n\n", argv[in_group]);
+    fputs("usage: cubectl COMMAND [--help]\n\n", out);
+    list_commands(out, tables, in_group ? group : "");
+    return asked ? 0 : 2;
+}

@@ -1,0 +1,12 @@
+#include "cubectl/cluster/commands.h"
+#include "cubectl/sandbox/commands.h"
+
+int main(int argc, char **argv)
+{
+    static const struct command *const tables[] = {
+        cluster_commands,
+        sandbox_commands,
+        NULL,
+    };
+    return command_main(tables, argc, argv);
+}

@@ -1,0 +1,107 @@
+#include "cubectl/sandbox/commands.h"
+
+#include "common/base/alloc.h"
+#include "common/base/text.h"
+#include "cubectl/frame/client.h"
+#include "cubectl/frame/output.h"
+#include "cubectl/sandbox/exec.h"
+
+enum {
+    DEFAULT_TIMEOUT_SECONDS = 300
+};
+
+/* Sets object[key] to the KEY=VALUE pairs of a repeated option. */
+static bool add_pairs(json_t *object, const char *key, const struct invocation *call,
+                      const char *option, struct error *err)
+{
+    auto_json json_t *pairs = json_object();
+    const char *pair;
+    for (size_t i = 0; (pair = invocation_option_at(call, option, i)); i++) {
+        const char *equals = strchr(pair, '=');
+        if (!equals || equals == pair ||
+            json_object_setn_new(pairs, pair, (size_t)(equals - pair), json_string(equals + 1)))
+            return error_set(err, ERROR_INVALID, "--%s: \"%s\" is not KEY=VALUE", option, pair);
+    }
+    json_object_set(object, key, pairs);
+    return true;
+}
+
+static bool create(struct invocation *call, struct error *err)
+{
+    int64_t timeout = DEFAULT_TIMEOUT_SECONDS;
+    if (!invocation_int(call, "timeout", 1, INT32_MAX, &timeout, err))
+        return false;
+    auto_json json_t *sandbox = NULL;
+    auto_json json_t *request = json_pack(
+        "{so sI}", "templateID", json_text(call->operand_count ? call->operands[0] : "base"),
+        "timeout", (json_int_t)timeout);
+    if (!add_pairs(request, "envVars", call, "env", err) ||
+        !add_pairs(request, "metadata", call, "metadata", err) ||
+        !client_call("POST", "/v2/sandboxes", request, &sandbox, err))
+        return false;
+    output_field(call, sandbox, "sandboxID");
+    return true;
+}
+
+static bool list(struct invocation *call, struct error *err)
+{
+    static const struct column columns[] = {
+        {"ID", "sandboxID"},      {"TEMPLATE", "alias"}, {"STATE", "state"},
+        {"BACKEND", "backend"},   {"CPUS", "cpuCount"},  {"MEMORY (MiB)", "memoryMB"},
+        {"STARTED", "startedAt"}, {"ENDS", "endAt"},     {0}};
+    auto_json json_t *rows = NULL;
+    if (!client_list("/v2/sandboxes", &rows, err))
+        return false;
+    output_table(call, rows, columns);
+    return true;
+}
+
+static bool exec(struct invocation *call, struct error *err)
+{
+    auto_json json_t *process =
+        json_pack("{so s[] so*}", "cmd", json_string(call->operands[1]), "args", "cwd",
+                  json_string(invocation_option(call, "cwd")));
+    json_t *arguments = json_object_get(process, "args");
+    for (size_t i = 2; arguments && i < call->operand_count; i++)
+        if (json_array_append_new(arguments, json_string(call->operands[i])) < 0)
+            arguments = NULL;
+    if (!arguments)
+        return error_set(err, ERROR_INVALID, "the command is not valid UTF-8");
+    return add_pairs(process, "envs", call, "env", err) &&
+           exec_in_sandbox(call->operands[0], process, invocation_option(call, "user"),
+                           &call->exit_status, err);
+}
+
+static bool kill_each(struct invocation *call, struct error *err)
+{
+    bool killed = true;
+    for (size_t i = 0; i < call->operand_count; i++) {
+        auto_free char *path = client_path("/sandboxes/%s", call->operands[i]);
+        killed &= client_call("DELETE", path, NULL, NULL, killed ? err : NULL);
+    }
+    return killed;
+}
+
+static const struct command_option create_options[] = {
+    {"timeout", "SECONDS", "how long it lives (default 300)"},
+    {"env", "KEY=VALUE", "a variable for every command; may be repeated"},
+    {"metadata", "KEY=VALUE", "a label to find it by; may be repeated"},
+    {0},
+};
+
+static const struct command_option exec_options[] = {
+    {"user", "NAME", "whom to run as (default: the template's user)"},
+    {"cwd", "FOLDER", "where to run"},
+    {"env", "KEY=VALUE", "a variable; may be repeated"},
+    {0},
+};
+
+const struct command sandbox_commands[] = {
+    {"sandbox create", "[TEMPLATE]", "Make a sandbox and print its id", create, create_options,
+     "sandbox create base --timeout 3600"},
+    {"sandbox list", "", "List running and paused sandboxes", list, NULL, NULL},
+    {"sandbox exec", "ID -- CMD…", "Run a command, and pass on its output and exit status", exec,
+     exec_options, "sandbox exec $id -- sh -c 'uname -a'"},
+    {"sandbox kill", "ID…", "End sandboxes", kill_each, NULL, NULL},
+    {0},
+};
