@@ -208,8 +208,9 @@ static bool remove_entries(int folder, int *child)
         /* A mount point fails with EBUSY, so none is entered. */
         if (errno != ENOTEMPTY && errno != EEXIST)
             return false;
-        if (geteuid() != 0)
-            fchmodat(folder, name, 0700, AT_SYMLINK_NOFOLLOW);
+        if (geteuid() != 0 && fchmodat(folder, name, 0700, AT_SYMLINK_NOFOLLOW) < 0 &&
+            errno != EPERM)
+            return false;
         *child = openat(folder, name, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
         return *child >= 0;
     }

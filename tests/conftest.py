@@ -1,0 +1,93 @@
+import contextlib
+import os
+from unittest import mock
+
+import pytest
+from harness import Cluster, scaled
+
+_running = []
+
+
+def pytest_addoption(parser):
+    parser.addoption("--backend", default="container", choices=["container", "microvm"])
+    parser.addoption("--sanitize", action="store_true", help="use the ASan and UBSan build")
+    parser.addoption("--thorough", action="store_true", help="leave out nothing for being slow")
+    parser.addoption("--old-sdk", action="store_true", help="use the oldest supported Python SDK")
+
+
+def _is_wanted(item, option):
+    marked = item.get_closest_marker
+    if option.old_sdk and not marked("old_sdk"):
+        return False
+    if option.thorough:
+        return True
+    return not marked("slow") and (scaled(1) == 1 or bool(marked("lab")))
+
+
+def pytest_collection_modifyitems(config, items):
+    config.hook.pytest_deselected(items=[i for i in items if not _is_wanted(i, config.option)])
+    items[:] = [item for item in items if _is_wanted(item, config.option)]
+    for item in items:
+        limit = 1800 if item.get_closest_marker("slow") else 300
+        item.add_marker(pytest.mark.timeout(scaled(limit)))
+        for only in item.iter_markers("only"):
+            if only.args[0] != config.option.backend:
+                why = only.kwargs.get("why") or only.args[1]
+                item.add_marker(pytest.mark.skip(f"only on {only.args[0]}: {why}"))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.failed:
+        report.sections += [(f"logs in {c.home}", c.log_tails()) for c in _running]
+    return report
+
+
+@contextlib.contextmanager
+def _cluster_in_environment(option, **settings):
+    with (
+        Cluster(option.backend, option.sanitize, **settings) as cluster,
+        mock.patch.dict(os.environ, cluster.sdk_env),
+    ):
+        _running.append(cluster)
+        yield cluster
+        _running.remove(cluster)
+
+
+@pytest.fixture(scope="session")
+def backend(pytestconfig):
+    return pytestconfig.option.backend
+
+
+@pytest.fixture(scope="session")
+def cluster(pytestconfig):
+    """The cluster that tests share; the SDKs' variables point at it."""
+    with _cluster_in_environment(pytestconfig.option) as shared:
+        yield shared
+
+
+def _cluster_maker(option):
+    with contextlib.ExitStack() as stack:
+        yield lambda **settings: stack.enter_context(_cluster_in_environment(option, **settings))
+
+
+@pytest.fixture
+def new_cluster(pytestconfig):
+    """Makes a cluster for this test alone. The SDKs' variables point at the newest."""
+    yield from _cluster_maker(pytestconfig.option)
+
+
+@pytest.fixture(scope="module")
+def new_module_cluster(pytestconfig):
+    """The same for a whole file, whose tests must then not use the shared cluster."""
+    yield from _cluster_maker(pytestconfig.option)
+
+
+@pytest.fixture
+def sandbox(cluster):
+    from e2b import Sandbox
+
+    box = Sandbox.create(timeout=3600, request_timeout=scaled(120))
+    yield box
+    cluster.api("DELETE", f"/sandboxes/{box.sandbox_id}")
