@@ -3,6 +3,7 @@
 
 #include "common/base/alloc.h"
 #include "common/base/log.h"
+#include "common/base/text.h"
 #include "common/http/url.h"
 #include "common/http/wire/body.h"
 
