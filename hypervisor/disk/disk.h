@@ -14,7 +14,10 @@
 #define DISK_SIZE_MAX (1024 * GIB)
 
 enum {
-    DISK_DEPTH_MAX = 1024
+    /* The most layers that can be opened or merged at once. */
+    DISK_DEPTH_MAX = 1024,
+    /* Sealing never takes the number of sealed layers that are held open beyond this. */
+    DISK_OPEN_LAYERS_MAX = 128,
 };
 
 struct disk;

@@ -10,6 +10,8 @@
 enum {
     VIRTIO_GUEST_CID = 3,
     VIRTIO_MAC_SIZE = 6,
+    /* Further ones are closed at once. */
+    VIRTIO_VSOCK_CONNECTIONS_MAX = 1024,
 };
 
 /* Blocks are 4 KiB, so a file system on it needs blocks of that size. Borrows the disk. */
