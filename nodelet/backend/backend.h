@@ -24,6 +24,8 @@ struct backend {
      * its sandboxes are restored from a checkpoint of that; and pausing ends the machine.
      * Otherwise each sandbox starts from the layers, and a paused machine stays, stopped. */
     bool keeps_memory;
+    /* The guest has no kernel, clock or network set-up of its own, and its cgroup measures it. */
+    bool shares_kernel;
     /* What a machine's cgroup gets beyond the sandbox's memory, and its limit on processes (0: the
      * node's setting for a sandbox). */
     uint32_t memory_overhead_mb, process_limit;
@@ -61,10 +63,14 @@ struct backend {
      * sandbox's mounts each time the sandbox gets a new machine, after the claim. A checkpoint
      * carries no mount. */
     bool (*mount)(struct machine *machine, const Cube__NodeMount *mount, struct error *err);
+
+    /* Optional, for a backend whose writable layer is a folder that the host can read: opens it, or
+     * returns -1. Otherwise the agent is asked for what it holds. Blocks, and runs on a worker. */
+    int (*open_changes)(const struct machine *machine, struct error *err);
 };
 
 extern const struct backend backend_microvm, backend_container;
 
-/* Picks by name, or for "auto" the first whose probe passes, microvm first; then sets it up. */
+/* Picks by name, or for "auto" the first whose probe passes, microvm first. */
 bool backend_select(const char *name, struct error *err);
 const struct backend *backend_current(void);

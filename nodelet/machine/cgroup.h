@@ -16,6 +16,9 @@ struct cgroup_limits {
 
 /* Finds the controllers and makes this home's parent group. Fails if one is missing. */
 bool cgroup_setup(struct error *err);
+/* Ends and removes every group of this home that `keep` (which may be NULL) does not want. Waits.
+ */
+bool cgroup_sweep(bool (*keep)(const char *name), struct error *err);
 /* Ends and removes every group of this home, and the parent. Waits. */
 bool cgroup_teardown(struct error *err);
 
@@ -24,6 +27,16 @@ struct cgroup *cgroup_open(const char *name);
 bool cgroup_create(struct cgroup *group, const struct cgroup_limits *limits, struct error *err);
 /* Moves a process in. Memory that it already has stays charged where it was. Waits. */
 bool cgroup_enter(struct cgroup *group, pid_t pid, struct error *err);
+
+enum {
+    CGROUP_DOORS_MAX = 5
+};
+
+/* Opens the files to each of which a single-threaded process writes "0" to move itself in, which is
+ * much cheaper than being moved. The caller closes them, on failure too. */
+bool cgroup_open_doors(const struct cgroup *group, int doors[CGROUP_DOORS_MAX], size_t *count,
+                       struct error *err);
+
 /* Stops or continues every process, unseen by them. Waits until it is so. */
 bool cgroup_freeze(struct cgroup *group, bool frozen, struct error *err);
 /* Kills every process, waits for them, and removes the group. */

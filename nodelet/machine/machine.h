@@ -45,6 +45,7 @@ struct machine {
     /* Processes were restored from a checkpoint's memory. The backend's `start` sets it. */
     bool memory_restored;
     void *backend_state;
+    char envd_version[32]; /* as its agent states it */
 
     /* Optional. Called once, from the loop, if the process ends before machine_destroy. */
     void (*on_death)(struct machine *machine, void *context);
@@ -64,5 +65,20 @@ void machine_destroy_later(struct machine *machine);
 
 bool machine_alive(const struct machine *machine);
 
+/* The last that a dead machine's cgroup and console can tell of why it ended. */
+void machine_explain_death(const struct machine *machine, char *reason, size_t size);
+
+/* A live machine of an earlier nodelet, or NULL. */
+struct machine *machine_adopt(const char *id);
+/* Destroys every machine of this home that this process has neither made nor adopted. */
+bool machine_sweep(struct error *err);
+bool machine_known(const char *id);
+/* Waits for every machine_destroy_later so far. */
+void machine_drain(void);
+
 /* For backends: names the machine's process. It is reaped if it is our child. */
 bool machine_set_process(struct machine *machine, pid_t pid, struct error *err);
+
+Cube__NodeResources machine_resources_to_message(const struct machine_resources *resources);
+/* NULL gives zeros. */
+struct machine_resources machine_resources_from_message(const Cube__NodeResources *message);

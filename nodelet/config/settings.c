@@ -1,0 +1,58 @@
+#include "nodelet/config/settings.h"
+
+#include <sys/sysinfo.h>
+#include <unistd.h>
+
+#include "common/base/text.h"
+#include "common/config/config.h"
+
+/* Most sandboxes are idle most of the time, and use a small part of their memory. */
+enum {
+    CPU_OVERCOMMIT = 256,
+    MEMORY_OVERCOMMIT = 8,
+    NODE_ID_MAX = 63,
+};
+
+static struct node_settings current;
+
+static bool check_id(const char *value, struct error *err)
+{
+    return text_is_name(value, NODE_ID_MAX) ||
+           error_set(err, ERROR_INVALID, "must be 1 to %d letters, digits, '-', '_' and '.'",
+                     NODE_ID_MAX);
+}
+
+static bool check_backend(const char *value, struct error *err)
+{
+    return text_equal(value, "auto") || text_equal(value, "microvm") ||
+           text_equal(value, "container") ||
+           error_set(err, ERROR_INVALID, "must be auto, microvm or container");
+}
+
+#define FIELD(name) offsetof(struct node_settings, name)
+
+static const struct config_key keys[] = {
+    {"id", CONFIG_TEXT, FIELD(id), "local", .check = check_id},
+    {"backend", CONFIG_TEXT, FIELD(backend), "auto", .check = check_backend},
+    {"pool", CONFIG_INT, FIELD(pool), "2", .max = 1000},
+    {"cpus", CONFIG_INT, FIELD(cpus), "0", .max = 1 << 20},
+    {"memory", CONFIG_SIZE, FIELD(memory), "0", .max = (int64_t)1 << 50},
+    {"max_sandboxes", CONFIG_INT, FIELD(max_sandboxes), "2000", .min = 1, .max = 20000},
+    {"processes", CONFIG_INT, FIELD(processes), "1024", .min = 32, .max = 1 << 22},
+};
+
+bool settings_load(struct error *err)
+{
+    if (!config_read("node", keys, ARRAY_SIZE(keys), &current, err))
+        return false;
+    if (current.cpus == 0)
+        current.cpus = (int64_t)get_nprocs() * CPU_OVERCOMMIT;
+    if (current.memory == 0)
+        current.memory = get_phys_pages() * getpagesize() * MEMORY_OVERCOMMIT;
+    return true;
+}
+
+const struct node_settings *settings(void)
+{
+    return &current;
+}

@@ -1,0 +1,319 @@
+/* The container backend. A container's folder, like a checkpoint's, holds "disk", "layer.N" and the
+ * record "container". */
+#include "nodelet/backend/backend.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <signal.h>
+#include <sys/stat.h>
+
+#include "common/base/alloc.h"
+#include "common/base/clock.h"
+#include "common/base/file.h"
+#include "common/base/text.h"
+#include "common/config/paths.h"
+#include "common/loop/process.h"
+#include "common/loop/stream.h"
+#include "nodelet/container/disk.h"
+#include "nodelet/container/helper.h"
+#include "nodelet/container/loop.h"
+#include "nodelet/machine/cgroup.h"
+#include "nodelet/machine/files.h"
+#include "nodelet/machine/stored.h"
+#include "nodelet/network/network.h"
+
+#define OWN_PROGRAM "/proc/self/exe"
+
+enum {
+    HELPER_TIMEOUT_MS = 60000,
+    NUMBER_SIZE = 12,
+};
+
+struct container {
+    Cube__StoredContainer record;
+    char *disk;
+    /* An adopted container has neither of these: its own mounts keep its devices. */
+    struct loop_device *layers[MACHINE_LAYERS_MAX];
+    int console;
+};
+
+/* The arguments of work that runs on a worker. */
+struct job {
+    const struct machine *machine;
+    const struct machine_source *source;
+    const char *checkpoint;
+    Cube__StoredContainer *record;
+    struct loop_device disk;
+    uint64_t size;
+};
+
+static bool probe(struct error *err)
+{
+    static const char *const programs[][2] = {{"crun", "crun"}, {"mke2fs", "e2fsprogs"}};
+    if (geteuid() != 0)
+        return error_set(err, ERROR_FORBIDDEN, "it mounts file systems, so run it as root");
+    for (size_t i = 0; i < ARRAY_SIZE(programs); i++)
+        if (!process_available(programs[i][0]))
+            return error_set(err, ERROR_UNSUPPORTED, "%s is not in PATH; install the package %s",
+                             programs[i][0], programs[i][1]);
+    if (!file_exists("/dev/loop-control"))
+        return error_set(err, ERROR_UNSUPPORTED, "there are no loop devices; run `modprobe loop`");
+    return true;
+}
+
+static struct container *container_new(struct machine *machine)
+{
+    struct container *container = xnew(struct container);
+    cube__stored_container__init(&container->record);
+    container->disk = xasprintf("%s/disk", machine->folder);
+    container->console = -1;
+    machine->backend_state = container;
+    return container;
+}
+
+static char *layer_path(const char *folder, size_t index)
+{
+    return xasprintf("%s/layer.%zu", folder, index);
+}
+
+static bool load_record(const char *folder, Cube__StoredContainer *record, struct error *err)
+{
+    auto_message Cube__StoredContainer *stored =
+        stored_load(folder, "container", &cube__stored_container__descriptor, err);
+    if (!stored)
+        return false;
+    if (stored->layer_count == 0 || stored->layer_count > MACHINE_LAYERS_MAX)
+        return error_set(err, ERROR_CORRUPT, "%s has %u layers", folder, stored->layer_count);
+    record->layer_count = stored->layer_count;
+    record->loop_number = stored->loop_number;
+    record->disk_checksum = stored->disk_checksum;
+    return true;
+}
+
+static bool share_layers(const char *from, const char *to, size_t count, struct error *err)
+{
+    for (size_t i = 0; i < count; i++) {
+        auto_free char *source = layer_path(from, i);
+        auto_free char *target = layer_path(to, i);
+        if (!files_share(source, target, err))
+            return false;
+    }
+    return true;
+}
+
+static bool restore_files(const struct job *job, const struct container *container,
+                          struct error *err)
+{
+    const char *checkpoint = job->source->checkpoint;
+    auto_free char *saved = xasprintf("%s/disk", checkpoint);
+    uint64_t checksum;
+    if (!share_layers(checkpoint, job->machine->folder, container->record.layer_count, err) ||
+        !files_copy(saved, container->disk, NULL, err) ||
+        !disk_checksum(container->disk, &checksum, err))
+        return false;
+    if (checksum != container->record.disk_checksum)
+        return error_set(err, ERROR_CORRUPT, "%s is damaged: its checksum is wrong", saved);
+    return true;
+}
+
+static bool lay_out_work(void *argument, struct error *err)
+{
+    struct job *job = argument;
+    const struct container *container = job->machine->backend_state;
+    if (job->source->checkpoint && !restore_files(job, container, err))
+        return false;
+    for (size_t i = 0; i < job->source->layer_count; i++) {
+        auto_free char *target = layer_path(job->machine->folder, i);
+        if (!files_share(job->source->layers[i], target, err))
+            return false;
+    }
+    return loop_attach(&job->disk, container->disk, false, err);
+}
+
+/* A pipe, so that the sandbox cannot fill the host's disk through it. Both ends are one descriptor,
+ * so a writer is neither blocked nor signalled while no nodelet reads. */
+static bool open_console(const struct machine *machine, struct container *container,
+                         struct error *err)
+{
+    if (mkfifo(machine->console, 0600) == 0)
+        container->console = open(machine->console, O_RDWR | O_NONBLOCK | O_CLOEXEC);
+    return container->console >= 0 || error_from_errno(err, "make %s", machine->console);
+}
+
+static pid_t start_helper(const struct machine *machine, const int *fds, size_t fd_count,
+                          struct error *err)
+{
+    const struct container *container = machine->backend_state;
+    auto_free char *runtime_root = paths_in_home("node/runtime");
+    auto_free char *agent = paths_program("cube-agent");
+    char loops[MACHINE_LAYERS_MAX + 1][NUMBER_SIZE];
+    const char *argv[MACHINE_LAYERS_MAX + 8] = {OWN_PROGRAM,  HELPER_OPTION, "launch",
+                                                runtime_root, machine->id,   agent};
+    for (size_t i = 0; i <= container->record.layer_count; i++) {
+        text_format(loops[i], NUMBER_SIZE, "%d",
+                    i ? container->layers[i - 1]->number : (int)container->record.loop_number);
+        argv[6 + i] = loops[i];
+    }
+    struct process_options options = {
+        .output = container->console,
+        .errors = container->console,
+        .fds = fds,
+        .fd_count = fd_count,
+        .directory = machine->folder,
+        .own_session = true,
+    };
+    return process_start(argv, &options, err);
+}
+
+static bool launch(struct machine *machine, struct error *err)
+{
+    int fds[1 + CGROUP_DOORS_MAX] = {stream_listen(machine->channel, err)};
+    size_t doors = 0;
+    pid_t helper = -1;
+    if (fds[0] >= 0 && cgroup_open_doors(machine->cgroup, fds + 1, &doors, err))
+        helper = start_helper(machine, fds, 1 + doors, err);
+    for (size_t i = 0; i <= doors; i++)
+        close_fd(&fds[i]);
+    if (helper < 0)
+        return false;
+
+    int status;
+    if (!process_wait(helper, HELPER_TIMEOUT_MS * time_scale(), &status)) {
+        kill(helper, SIGKILL);
+        process_wait(helper, TASK_FOREVER, &status);
+        return error_set(err, ERROR_TIMEOUT, "the runtime took too long");
+    }
+    if (status != 0)
+        return error_set(err, ERROR_INTERNAL, "the runtime ended with status %d", status);
+
+    auto_free char *pid_file = xasprintf("%s/" HELPER_PID_FILE, machine->folder);
+    auto_free char *text = file_read(pid_file, NUMBER_SIZE, NULL, err);
+    int64_t pid;
+    if (!text || !text_to_int(text_trim(text), 2, INT_MAX, &pid))
+        return error_set(err, ERROR_INTERNAL, "the runtime gave no pid");
+    return machine_set_process(machine, (pid_t)pid, err);
+}
+
+static bool start(struct machine *machine, const struct machine_source *source, struct error *err)
+{
+    struct container *container = container_new(machine);
+    container->record.layer_count = (uint32_t)source->layer_count;
+    struct job job = {.machine = machine, .source = source};
+    if (!(source->checkpoint ? load_record(source->checkpoint, &container->record, err)
+                             : disk_create(container->disk, machine->resources.disk_mb, err)) ||
+        !task_offload(lay_out_work, &job, err))
+        return false;
+    auto_close __attribute__((unused)) int until_mounted = job.disk.fd;
+    container->record.loop_number = (uint32_t)job.disk.number;
+
+    for (size_t i = 0; i < container->record.layer_count; i++) {
+        auto_free char *layer = layer_path(machine->folder, i);
+        container->layers[i] = loop_share(layer, err);
+        if (!container->layers[i])
+            return false;
+    }
+    return stored_save(machine->folder, "container", &container->record, STORED_VOLATILE, err) &&
+           open_console(machine, container, err) && launch(machine, err) &&
+           network_add_veth(machine->id, machine->pid, err);
+}
+
+static bool adopt(struct machine *machine, struct error *err)
+{
+    return load_record(machine->folder, &container_new(machine)->record, err);
+}
+
+static void release(struct machine *machine)
+{
+    /* With no cgroup and no hooks of its own, this folder is all that the runtime has. */
+    auto_free char *runtime_state = paths_in_home("node/runtime/%s", machine->id);
+    files_remove(runtime_state);
+    struct container *container = machine->backend_state;
+    if (!container)
+        return;
+    for (size_t i = 0; i < MACHINE_LAYERS_MAX && container->layers[i]; i++)
+        loop_unshare(container->layers[i]);
+    close_fd(&container->console);
+    free(container->disk);
+    free(container);
+}
+
+static int open_on_disk(const struct machine *machine, const char *path, struct error *err)
+{
+    const struct container *container = machine->backend_state;
+    return disk_open(container->disk, (int)container->record.loop_number, path, err);
+}
+
+static int open_changes(const struct machine *machine, struct error *err)
+{
+    return open_on_disk(machine, "upper", err);
+}
+
+static bool flush_work(void *argument, struct error *err)
+{
+    const struct job *job = argument;
+    auto_close int disk = open_on_disk(job->machine, ".", err);
+    return disk >= 0 && disk_flush(disk, err);
+}
+
+static bool copy_work(void *argument, struct error *err)
+{
+    struct job *job = argument;
+    const struct container *container = job->machine->backend_state;
+    auto_free char *copy = xasprintf("%s/disk", job->checkpoint);
+    return flush_work(job, err) && files_copy(container->disk, copy, &job->size, err);
+}
+
+static bool seal_work(void *argument, struct error *err)
+{
+    struct job *job = argument;
+    auto_free char *copy = xasprintf("%s/disk", job->checkpoint);
+    return share_layers(job->machine->folder, job->checkpoint, job->record->layer_count, err) &&
+           disk_checksum(copy, &job->record->disk_checksum, err) && file_sync(copy, err);
+}
+
+static bool proceed(struct machine *machine, struct error *err)
+{
+    return cgroup_freeze(machine->cgroup, false, err);
+}
+
+/* The processes are frozen only for the copy: most of the writing out comes before, and the
+ * checksum and the sync come after. */
+static bool checkpoint(struct machine *machine, const struct checkpoint_request *request,
+                       uint64_t *size, struct error *err)
+{
+    const struct container *container = machine->backend_state;
+    Cube__StoredContainer record = CUBE__STORED_CONTAINER__INIT;
+    record.layer_count = container->record.layer_count;
+    struct job job = {.machine = machine, .checkpoint = request->folder, .record = &record};
+    bool saved = task_offload(flush_work, &job, err) && cgroup_freeze(machine->cgroup, true, err) &&
+                 task_offload(copy_work, &job, err) &&
+                 (request->stay_stopped || proceed(machine, err)) &&
+                 task_offload(seal_work, &job, err) &&
+                 stored_save(request->folder, "container", &record, STORED_DURABLE, err);
+    if (!saved)
+        proceed(machine, NULL);
+    *size = job.size;
+    return saved;
+}
+
+static bool mount_folder(struct machine *machine, const Cube__NodeMount *mount, struct error *err)
+{
+    auto_free char *pid = xasprintf("%d", machine->pid);
+    return process_run(ARGV(OWN_PROGRAM, HELPER_OPTION, "mount", pid, mount->host_path,
+                            mount->guest_path, mount->read_only ? "ro" : "rw"),
+                       &(struct process_options){.fds = &machine->pidfd, .fd_count = 1},
+                       HELPER_TIMEOUT_MS * time_scale(), NULL, err);
+}
+
+const struct backend backend_container = {
+    .name = "container",
+    .shares_kernel = true,
+    .probe = probe,
+    .start = start,
+    .adopt = adopt,
+    .release = release,
+    .checkpoint = checkpoint,
+    .proceed = proceed,
+    .mount = mount_folder,
+    .open_changes = open_changes,
+};

@@ -1,0 +1,21 @@
+/* A container's writable layer: ext4 in a sparse file, whose size is the disk limit. The container
+ * reaches it only through the kernel's file operations, never as blocks. Files are stored with the
+ * owners that they have inside, so a disk can move between containers. */
+#pragma once
+
+#include "common/base/error.h"
+
+/* There is no journal and no barrier: a container does not outlive the host's kernel, and a
+ * checkpoint is a copy that is synced on its own. */
+#define DISK_MOUNT_OPTIONS "nobarrier,noinit_itable"
+
+/* Makes an empty disk. Waits. */
+bool disk_create(const char *image, uint32_t size_mb, struct error *err);
+
+/* Opens a folder on the disk of a live container, or returns -1. Blocks. */
+int disk_open(const char *image, int loop_number, const char *path, struct error *err);
+/* Brings the image of an open disk up to date, and makes holes of its free blocks. Blocks. */
+bool disk_flush(int disk, struct error *err);
+
+/* A hash of the image's data and of where that lies. Blocks. */
+bool disk_checksum(const char *image, uint64_t *checksum, struct error *err);

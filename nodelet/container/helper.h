@@ -1,0 +1,18 @@
+/* Work that changes a process's namespaces, and so cannot be done in the daemon. The nodelet runs
+ * its own program again with HELPER_OPTION, and main hands over to helper_main. */
+#pragma once
+
+#define HELPER_OPTION "--container-helper"
+
+/* `argv` starts after HELPER_OPTION, and is one of:
+ *
+ *   launch RUNTIME-ROOT ID AGENT DISK-LOOP LAYER-LOOP...
+ *     In the machine's folder. Descriptor 3 is the agent's listening socket, and those that follow
+ *     are the cgroup's doors. Mounts the root in a namespace of its own and becomes the OCI
+ * runtime, which leaves the pid of the container's first process in HELPER_PID_FILE.
+ *
+ *   mount PID HOST-PATH GUEST-PATH ro|rw
+ *     Descriptor 3 is a pidfd of the container's first process. */
+_Noreturn void helper_main(int argc, char **argv);
+
+#define HELPER_PID_FILE "init.pid"

@@ -1,0 +1,29 @@
+/* Who a container's users are on the host. Each container has 65,536 ids that no other container
+ * and no account has; none of them is the host's root. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "common/base/error.h"
+
+enum {
+    IDENTITY_COUNT = 65536,
+    /* Within the range that systemd leaves to containers. */
+    IDENTITY_FIRST = 1 << 28,
+    IDENTITY_SLOTS = 24000,
+};
+
+static inline uid_t identity_root(int slot)
+{
+    return IDENTITY_FIRST + (uid_t)slot * IDENTITY_COUNT;
+}
+
+/* A new user namespace whose root is `root` on the host, or -1. It forks: for helpers only. */
+int identity_make_namespace(uid_t root, struct error *err);
+
+/* A copy of the mount at `path`, attached nowhere, on which stored owners appear as the same
+ * numbers inside `namespace`; or -1. `attributes` are MOUNT_ATTR flags to add. */
+int identity_map_tree(const char *path, int namespace, uint64_t attributes, struct error *err);
+
+/* From now on this process makes files as `root`, and keeps its capabilities. */
+bool identity_own_files_as(uid_t root, struct error *err);

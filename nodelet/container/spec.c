@@ -1,0 +1,27 @@
+#include "nodelet/container/spec.h"
+
+#include "common/base/json.h"
+
+static const char spec_text[] = {
+#include "nodelet/container/spec.json.inc"
+};
+
+static const char seccomp_text[] = {
+#include "nodelet/container/seccomp.json.inc"
+};
+
+bool spec_write(const char *path, struct error *err)
+{
+    auto_json json_t *spec = json_loadb(spec_text, sizeof spec_text, JSON_DISABLE_EOF_CHECK, NULL);
+    json_t *seccomp = json_loadb(seccomp_text, sizeof seccomp_text, JSON_DISABLE_EOF_CHECK, NULL);
+    if (json_object_set_new(json_object_get(spec, "linux"), "seccomp", seccomp) < 0)
+        return error_set(err, ERROR_INTERNAL, "the built-in container configuration is not valid");
+
+    json_t *capabilities = json_object_get(json_object_get(spec, "process"), "capabilities");
+    json_t *granted = json_object_get(capabilities, "bounding");
+    json_object_set(capabilities, "permitted", granted);
+    json_object_set(capabilities, "effective", granted);
+    if (json_dump_file(spec, path, JSON_COMPACT) < 0)
+        return error_from_errno(err, "write %s", path);
+    return true;
+}

@@ -1,0 +1,12 @@
+/* The OCI configuration of every container: spec.json, with the system calls of seccomp.json. */
+#pragma once
+
+#include "common/base/error.h"
+
+/* Where the helper lays out what the configuration names: "root", "agent" and "users". The place
+ * must exist on every host, be open to the container's root, and hide nothing that the runtime
+ * needs. Hiding the cgroups from it is a gain: they are the nodelet's business, and crun refuses a
+ * host that mounts both versions. */
+#define SPEC_STAGE "/sys/fs/cgroup"
+
+bool spec_write(const char *path, struct error *err);

@@ -1,0 +1,225 @@
+#include "nodelet/sandbox/sandbox.h"
+
+#include "common/base/alloc.h"
+#include "common/base/clock.h"
+#include "common/base/file.h"
+#include "common/base/log.h"
+#include "common/base/text.h"
+#include "common/channel/channel.h"
+#include "common/config/paths.h"
+#include "nodelet/checkpoint/checkpoint.h"
+#include "nodelet/config/capacity.h"
+#include "nodelet/machine/files.h"
+#include "nodelet/machine/stored.h"
+#include "nodelet/sandbox/deaths.h"
+
+enum {
+    THAW_TIMEOUT_MS = 10000
+};
+
+static struct table sandboxes;
+
+struct sandbox *sandbox_peek(const char *id)
+{
+    return table_get(&sandboxes, id);
+}
+
+const struct table *sandbox_table(void)
+{
+    return &sandboxes;
+}
+
+static void take_turn(struct sandbox *sandbox)
+{
+    sandbox->references++;
+    task_mutex_lock(&sandbox->turn);
+}
+
+struct sandbox *sandbox_hold(const char *id, struct error *err)
+{
+    for (struct sandbox *sandbox; (sandbox = sandbox_peek(id)); sandbox_release(sandbox)) {
+        take_turn(sandbox);
+        if (!sandbox->removed)
+            return sandbox;
+    }
+    error_format(err, ERROR_NOT_FOUND, "sandbox %.64s was not found", id);
+    return NULL;
+}
+
+struct sandbox *sandbox_hold_running(const char *id, struct error *err)
+{
+    auto_release struct sandbox *sandbox = sandbox_hold(id, err);
+    if (!sandbox || sandbox->state == CUBE__NODE_SANDBOX_STATE__NODE_STATE_RUNNING)
+        return take_pointer(&sandbox);
+    error_format(err, ERROR_CONFLICT, "sandbox %s is paused", id);
+    return NULL;
+}
+
+struct sandbox *sandbox_add(const char *id)
+{
+    struct sandbox *sandbox = xnew(struct sandbox);
+    text_copy(sandbox->id, sizeof sandbox->id, id);
+    sandbox->folder = paths_in_home("node/sandboxes/%s", id);
+    table_put(&sandboxes, id, sandbox);
+    take_turn(sandbox);
+    return sandbox;
+}
+
+void sandbox_release(struct sandbox *sandbox)
+{
+    task_mutex_unlock(&sandbox->turn);
+    if (--sandbox->references > 0 || !sandbox->removed)
+        return;
+    history_free(&sandbox->history);
+    message_free(sandbox->spec);
+    message_free(sandbox->launch);
+    free(sandbox->folder);
+    free(sandbox);
+}
+
+static void die(struct sandbox *sandbox, const char *reason)
+{
+    log_warn("sandbox %s died: %s", sandbox->id, reason);
+    deaths_add(sandbox->id, reason);
+    sandbox_remove(sandbox);
+}
+
+static void check_machine(void *argument)
+{
+    auto_free char *id = argument;
+    auto_release struct sandbox *sandbox = sandbox_hold(id, NULL);
+    if (!sandbox || !sandbox->machine || machine_alive(sandbox->machine))
+        return;
+    if (sandbox->state == CUBE__NODE_SANDBOX_STATE__NODE_STATE_PAUSED) {
+        history_note(&sandbox->history, "warn", "its frozen processes ended; its files are kept");
+        sandbox->memory_kept = false;
+        sandbox_set_machine(sandbox, NULL);
+        return;
+    }
+    char reason[ERROR_MESSAGE_MAX];
+    machine_explain_death(sandbox->machine, reason, sizeof reason);
+    die(sandbox, reason);
+}
+
+static void on_death(struct machine *machine, void *context)
+{
+    (void)machine;
+    const struct sandbox *sandbox = context;
+    task_start(check_machine, xstrdup(sandbox->id));
+}
+
+void sandbox_set_machine(struct sandbox *sandbox, struct machine *machine)
+{
+    machine_destroy_later(sandbox->machine);
+    sandbox->machine = machine;
+    if (!machine)
+        return;
+    machine->on_death = on_death;
+    machine->context = sandbox;
+    /* It may have ended while nobody was listening. */
+    if (!machine_alive(machine))
+        on_death(machine, sandbox);
+}
+
+bool sandbox_reserve(struct sandbox *sandbox, struct error *err)
+{
+    sandbox->counted = sandbox->counted || capacity_reserve(&sandbox->resources, err);
+    return sandbox->counted;
+}
+
+void sandbox_unreserve(struct sandbox *sandbox)
+{
+    if (sandbox->counted)
+        capacity_release(&sandbox->resources);
+    sandbox->counted = false;
+}
+
+bool sandbox_save(const struct sandbox *sandbox, Cube__NodeSandboxState state,
+                  const struct machine *machine, struct error *err)
+{
+    Cube__NodeResources resources = machine_resources_to_message(&sandbox->resources);
+    Cube__StoredSandbox record = CUBE__STORED_SANDBOX__INIT;
+    record.spec = sandbox->spec;
+    record.resources = &resources;
+    record.launch = sandbox->launch;
+    record.state = state;
+    record.machine_id = machine ? (char *)machine->id : "";
+    record.memory_kept = sandbox->memory_kept;
+    if (state != CUBE__NODE_SANDBOX_STATE__NODE_STATE_PAUSED)
+        return stored_save(sandbox->folder, "record", &record, STORED_VOLATILE, err);
+    /* The sandbox's own folder was made with no sync. */
+    auto_free char *parent = paths_in_home("node/sandboxes");
+    return files_sync(parent, err) &&
+           stored_save(sandbox->folder, "record", &record, STORED_DURABLE, err);
+}
+
+void sandbox_remove(struct sandbox *sandbox)
+{
+    checkpoint_discard(sandbox->folder);
+    sandbox_set_machine(sandbox, NULL);
+    sandbox_unreserve(sandbox);
+    table_remove(&sandboxes, sandbox->id);
+    sandbox->removed = true;
+}
+
+char *sandbox_paused_folder(const struct sandbox *sandbox)
+{
+    return xasprintf("%s/paused", sandbox->folder);
+}
+
+static void thaw_disk(void *argument)
+{
+    auto_free char *channel = argument;
+    channel_call(channel, "Thaw", NULL, NULL, THAW_TIMEOUT_MS * time_scale(), NULL);
+}
+
+/* The earlier nodelet may have died with the machine stopped for a checkpoint. */
+static void recover_running(struct sandbox *sandbox, const char *paused)
+{
+    struct error err = {.message = "it ended while the nodelet was not running"};
+    if (!sandbox->machine || !backend_current()->proceed(sandbox->machine, &err)) {
+        die(sandbox, err.message);
+        return;
+    }
+    if (!backend_current()->shares_kernel)
+        task_start(thaw_disk, xstrdup(sandbox->machine->channel));
+    checkpoint_discard(paused);
+    capacity_assume(&sandbox->resources);
+    sandbox->counted = true;
+}
+
+static bool recover(const char *id)
+{
+    if (!text_is_name(id, SANDBOX_ID_MAX))
+        return false;
+    auto_release struct sandbox *sandbox = sandbox_add(id);
+    auto_free char *paused = sandbox_paused_folder(sandbox);
+    struct error err = {.message = "its record is not whole"};
+    auto_message Cube__StoredSandbox *record =
+        stored_load(sandbox->folder, "record", &cube__stored_sandbox__descriptor, &err);
+    if (!record || !record->spec || !record->launch) {
+        /* A saved state is never thrown away unasked: a later release may have written it. */
+        log_warn("sandbox %s: %s", id, err.message);
+        sandbox->state = CUBE__NODE_SANDBOX_STATE__NODE_STATE_PAUSED;
+        if (!file_exists(paused))
+            sandbox_remove(sandbox);
+        return true;
+    }
+
+    sandbox->state = record->state;
+    sandbox->spec = message_copy(record->spec);
+    sandbox->launch = message_copy(record->launch);
+    sandbox->resources = machine_resources_from_message(record->resources);
+    sandbox_set_machine(sandbox, machine_adopt(record->machine_id));
+    sandbox->memory_kept =
+        record->memory_kept && (text_empty(record->machine_id) || sandbox->machine);
+    history_note(&sandbox->history, "info", "taken over by a new nodelet");
+    if (sandbox->state != CUBE__NODE_SANDBOX_STATE__NODE_STATE_PAUSED)
+        recover_running(sandbox, paused);
+    return true;
+}
+
+bool sandbox_recover(struct error *err)
+{
+    return files_sweep("sandboxes", recover, err);
+}

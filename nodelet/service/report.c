@@ -1,0 +1,137 @@
+#include "nodelet/service/report.h"
+
+#include "common/base/alloc.h"
+#include "common/base/log.h"
+#include "common/base/random.h"
+#include "common/config/paths.h"
+#include "common/rpc/client.h"
+#include "nodelet/checkpoint/checkpoint.h"
+#include "nodelet/config/settings.h"
+#include "nodelet/sandbox/deaths.h"
+#include "nodelet/sandbox/lifecycle.h"
+
+enum {
+    HEARTBEAT_INTERVAL_MS = 2000,
+    HEARTBEAT_TIMEOUT_MS = 10000,
+    CONNECTION_CHECK_MS = 100,
+};
+
+static struct rpc_client *scheduler;
+
+char *report_tunnel_path(void)
+{
+    return paths_in_home("run/tunnel.sock");
+}
+
+Cube__NodeSandbox report_sandbox(const struct sandbox *sandbox)
+{
+    Cube__NodeSandbox entry = CUBE__NODE_SANDBOX__INIT;
+    entry.sandbox_id = (char *)sandbox->id;
+    entry.state = sandbox->state;
+    entry.memory_kept = sandbox->memory_kept;
+    return entry;
+}
+
+static Cube__NodeInfo *node_info(void)
+{
+    static Cube__NodeInfo info = CUBE__NODE_INFO__INIT;
+    static char incarnation[17];
+    if (incarnation[0])
+        return &info;
+    random_id(incarnation, sizeof incarnation);
+    info.incarnation = incarnation;
+    info.node_id = (char *)settings()->id;
+    info.rpc_url = rpc_local_url("nodelet");
+    info.tunnel_address = report_tunnel_path();
+    info.backend = (char *)backend_current()->name;
+    info.keeps_memory = backend_current()->keeps_memory;
+    info.cpus = (uint32_t)settings()->cpus;
+    info.memory_mb = (uint64_t)settings()->memory / MIB;
+    info.max_sandboxes = (uint32_t)settings()->max_sandboxes;
+    return &info;
+}
+
+Cube__NodeReport *report_make(void)
+{
+    size_t count = sandbox_table()->count;
+    auto_free Cube__NodeSandbox *entries = xcalloc(count + 1, sizeof *entries);
+    auto_free Cube__NodeSandbox **list = xcalloc(count + 1, sizeof(void *));
+    Cube__NodeReport report = CUBE__NODE_REPORT__INIT;
+    report.info = node_info();
+    report.sandboxes = list;
+    const struct sandbox *sandbox;
+    table_foreach (sandbox, sandbox_table()) {
+        entries[report.n_sandboxes] = report_sandbox(sandbox);
+        list[report.n_sandboxes] = &entries[report.n_sandboxes];
+        report.n_sandboxes++;
+    }
+    report.deaths = deaths_list(&report.n_deaths);
+    report.checkpoint_ids = checkpoint_list(&report.n_checkpoint_ids);
+
+    Cube__NodeReport *result = message_copy(&report);
+    for (size_t i = 0; i < report.n_checkpoint_ids; i++)
+        free(report.checkpoint_ids[i]);
+    free(report.checkpoint_ids);
+    return result;
+}
+
+static void kill_task(void *argument)
+{
+    auto_free char *id = argument;
+    lifecycle_kill(id);
+}
+
+static bool beat(struct error *err)
+{
+    auto_message Cube__NodeReport *report = report_make();
+    auto_message Cube__NodeOrders *orders = NULL;
+    const struct rpc_options options = {.timeout_ms = HEARTBEAT_TIMEOUT_MS, .read_only = true};
+    if (!rpc_call(scheduler, &cube__node_registry__descriptor, "Heartbeat", report, &orders,
+                  &options, err))
+        return false;
+    deaths_forget(report->n_deaths);
+    for (size_t i = 0; i < orders->n_kill_sandbox_ids; i++)
+        task_start(kill_task, xstrdup(orders->kill_sandbox_ids[i]));
+    for (size_t i = 0; i < orders->n_delete_checkpoint_ids; i++) {
+        auto_free char *folder = checkpoint_folder(orders->delete_checkpoint_ids[i], NULL);
+        if (folder)
+            checkpoint_discard(folder);
+    }
+    return true;
+}
+
+/* A death is reported at once, and a scheduler that has restarted is not kept waiting. */
+static void rest(void)
+{
+    int64_t deadline = deadline_after(HEARTBEAT_INTERVAL_MS);
+    while (rpc_client_connected(scheduler) && deadline_left(deadline) > 0)
+        if (deaths_await(CONNECTION_CHECK_MS))
+            return;
+}
+
+static void beat_for_ever(void *unused)
+{
+    (void)unused;
+    for (bool registered = false;;) {
+        struct error err = {0};
+        bool answered = beat(&err);
+        if (answered && !registered)
+            log_info("registered with the scheduler as %s", settings()->id);
+        if (!answered && registered)
+            log_warn("heartbeat: %s", err.message);
+        registered = answered;
+        if (answered)
+            rest();
+        else
+            task_sleep(CONNECTION_CHECK_MS);
+    }
+}
+
+bool report_start(struct error *err)
+{
+    auto_free char *url = rpc_local_url("scheduler");
+    scheduler = rpc_client_new(url, "the scheduler", err);
+    if (scheduler)
+        task_start(beat_for_ever, NULL);
+    return scheduler != NULL;
+}
