@@ -1,0 +1,59 @@
+#include "common/config/config.h"
+#include "common/http/secure.h"
+#include "common/http/tcp.h"
+#include "common/loop/daemon.h"
+#include "proxy/request/relay.h"
+#include "proxy/route/directory.h"
+
+static struct settings {
+    const char *listen, *listen_tls;
+    int64_t max_connections;
+    struct relay relay;
+} settings;
+
+static bool check_optional_address(const char *value, struct error *err)
+{
+    return !*value || tcp_address_check(value, err);
+}
+
+static bool configure(struct error *err)
+{
+    static const struct config_key keys[] = {
+        {"listen", CONFIG_TEXT, offsetof(struct settings, listen), "127.0.0.1:8471",
+         .check = check_optional_address},
+        {"listen_tls", CONFIG_TEXT, offsetof(struct settings, listen_tls), "127.0.0.1:8473",
+         .check = check_optional_address},
+        {"max_connections", CONFIG_INT, offsetof(struct settings, max_connections), "8192",
+         .min = 1, .max = 1000000},
+        {"max_sandbox_requests", CONFIG_INT, offsetof(struct settings, relay.max_requests), "1024",
+         .min = 1, .max = 1000000},
+    };
+    if (!config_read("proxy", keys, ARRAY_SIZE(keys), &settings, err))
+        return false;
+    return *settings.listen || *settings.listen_tls ||
+           error_set(err, ERROR_INVALID, "[proxy] needs listen or listen_tls");
+}
+
+static bool start(struct error *err)
+{
+    /* A client may leave a command's output unread for as long as it likes. TCP's keep-alive finds
+     * one that has vanished, and a stream ends with its sandbox. */
+    struct http_limits limits = {.connections = (size_t)settings.max_connections,
+                                 .stall_timeout_ms = (int64_t)24 * 3600 * 1000};
+    static struct http_server *server;
+    server = http_server_new(relay_handle, &settings.relay, &limits);
+    return directory_start(err) &&
+           (!*settings.listen || http_server_listen(server, settings.listen, err)) &&
+           (!*settings.listen_tls || http_server_listen_home_tls(server, settings.listen_tls, err));
+}
+
+int main(int argc, char **argv)
+{
+    static const struct daemon daemon = {
+        .name = "cube-proxy",
+        .summary = "Carries clients' requests to the ports of Cubicle's sandboxes.",
+        .configure = configure,
+        .start = start,
+    };
+    return daemon_main(&daemon, argc, argv);
+}

@@ -1,0 +1,203 @@
+#include "proxy/request/relay.h"
+
+#include <inttypes.h>
+
+#include "common/base/alloc.h"
+#include "common/base/clock.h"
+#include "common/base/json.h"
+#include "common/base/log.h"
+#include "common/base/text.h"
+#include "common/channel/channel.h"
+#include "common/http/forward.h"
+#include "proxy/request/access.h"
+#include "proxy/request/rewrite.h"
+#include "proxy/route/directory.h"
+
+struct visit {
+    struct http_exchange *exchange;
+    const struct http_request *request;
+    struct address address;
+    const char *path, *target; /* as the sandbox sees them */
+    Cube__FileSignature url;
+    bool is_signed;
+    struct destination *destination;
+    enum access access;
+};
+
+/* The proxy's own answers. The SDKs tell a dead sandbox from a closed port by the 502's words. */
+
+static bool refuse(struct visit *visit, int status, const char *message, struct error *err)
+{
+    http_headers_clear(http_reply_headers(visit->exchange));
+    http_set_header(visit->exchange, "Access-Control-Allow-Origin", "*");
+    http_set_header(visit->exchange, "Cache-Control", "no-store");
+    auto_json json_t *body = json_pack("{siso}", "code", status, "message", json_text(message));
+    if (*visit->address.sandbox_id) {
+        json_object_set_new(body, "sandboxId", json_string(visit->address.sandbox_id));
+        json_object_set_new(body, "port", json_integer(visit->address.port));
+    }
+    return http_reply_json(visit->exchange, status, body, err);
+}
+
+static bool report(struct visit *visit, struct error *err)
+{
+    const char *id = visit->address.sandbox_id;
+    log_debug("%s %s on port %u of '%s': %s", visit->request->method, visit->request->path,
+              visit->address.port, id, err->message);
+    if (http_status(visit->exchange) || err->code == ERROR_CANCELLED)
+        return false;
+    int status = 502;
+    auto_free char *message = NULL;
+    if (channel_port_closed(err))
+        message = xasprintf("The sandbox is running but port is not open: nothing listens on %u",
+                            visit->address.port);
+    else if (err->code == ERROR_NOT_FOUND)
+        message = xasprintf("The sandbox was not found: %s is paused, has ended or never was", id);
+    else if (err->code != ERROR_UNAVAILABLE)
+        status = error_http_status(err->code);
+    return refuse(visit, status, message ? message : err->message, err);
+}
+
+/* A browser leaves the headers that name the sandbox out of its preflight. They are no secret, and
+ * the request that follows is checked. */
+static bool allow_cross_origin(struct http_exchange *exchange, struct error *err)
+{
+    const char *asked = http_header(exchange, "Access-Control-Request-Headers");
+    http_set_header(exchange, "Access-Control-Allow-Origin", "*");
+    http_set_header(exchange, "Access-Control-Allow-Methods", "*");
+    http_set_header(exchange, "Access-Control-Allow-Headers", asked ? asked : "*");
+    http_set_header(exchange, "Access-Control-Max-Age", "7200");
+    return http_reply(exchange, 204, NULL, NULL, 0, err);
+}
+
+/* Relative links resolve under the prefix only if it ends in a slash. */
+static bool add_slash(struct visit *visit, struct error *err)
+{
+    auto_free char *location = xasprintf("%s/%s", visit->request->path, visit->target);
+    http_set_header(visit->exchange, "Location", location);
+    return http_reply(visit->exchange, 308, NULL, NULL, 0, err);
+}
+
+static char *query_text(struct http_exchange *exchange, const char *name)
+{
+    const char *value = http_query(exchange, name);
+    return (char *)(value ? value : "");
+}
+
+static void read_signature(struct visit *visit)
+{
+    if (visit->address.port != CHANNEL_ENVD_PORT || !text_equal(visit->path, "/files"))
+        return;
+    cube__file_signature__init(&visit->url);
+    visit->url.path = query_text(visit->exchange, "path");
+    visit->url.operation = text_equal(visit->request->method, "POST") ? "write" : "read";
+    visit->url.user = query_text(visit->exchange, "username");
+    visit->url.expiration = query_text(visit->exchange, "signature_expiration");
+    visit->url.signature = query_text(visit->exchange, "signature");
+    visit->is_signed = *visit->url.signature;
+}
+
+static bool locate(struct visit *visit, struct error *err)
+{
+    char *id = visit->address.sandbox_id;
+    if (!*id && !visit->is_signed)
+        return error_set(err, ERROR_INVALID,
+                         "the request names no sandbox: use the host PORT-ID.DOMAIN, the headers "
+                         "E2b-Sandbox-Id and E2b-Sandbox-Port, or the path /sandbox/ID/PORT/");
+    visit->destination = *id ? directory_find(id, err) : directory_find_signer(&visit->url, err);
+    if (!visit->destination)
+        return false;
+    const Cube__Route *route = visit->destination->route;
+    text_copy(id, sizeof(visit->address.sandbox_id), route->sandbox_id);
+    visit->access =
+        access_decide(route, visit->address.port, visit->request, visit->path,
+                      visit->is_signed ? &visit->url : NULL, clock_wall_ms() / 1000, err);
+    return visit->access != ACCESS_REFUSED;
+}
+
+static struct http_client *reach(struct visit *visit, struct error *err)
+{
+    struct destination *destination = visit->destination;
+    uint16_t port = visit->address.port;
+    struct http_client *upstream = NULL;
+    /* The SDKs ask /health whether the sandbox lives, which only its node can say for sure. */
+    if (port == CHANNEL_ENVD_PORT && !text_equal(visit->path, "/health"))
+        upstream = destination_take_idle(destination);
+    if (upstream || (upstream = destination_dial(destination, port, err)) ||
+        channel_port_closed(err))
+        return upstream;
+    /* It may have paused, ended or moved since its route was cached. */
+    if (!directory_refresh(destination, visit->access != ACCESS_UNPROVEN, err))
+        return NULL;
+    return destination_dial(destination, port, err);
+}
+
+static void adjust_reply(struct http_exchange *exchange, int status, void *argument)
+{
+    const struct visit *visit = argument;
+    if (status / 100 == 3 || status == 201)
+        rewrite_location(visit->request, &visit->address, http_reply_headers(exchange));
+}
+
+/* The connection was made and then gave no reply. */
+static bool explain_silence(struct visit *visit, struct error *err)
+{
+    struct error lookup = {0};
+    if (!directory_refresh(visit->destination, false, &lookup) && lookup.code == ERROR_NOT_FOUND) {
+        *err = lookup;
+        return false;
+    }
+    err->code = ERROR_UNAVAILABLE;
+    return error_prefix(err, "port %u of the sandbox gave no reply", visit->address.port);
+}
+
+static bool carry(struct visit *visit, struct error *err)
+{
+    auto_http_client struct http_client *upstream = reach(visit, err);
+    if (!upstream)
+        return false;
+    auto_headers struct http_headers headers = {0};
+    rewrite_headers(visit->request, &visit->address, &headers);
+    auto_free char *host =
+        rewrite_host(visit->request, visit->destination->route, visit->address.port);
+    struct http_forward forward = {host, visit->target, &headers, adjust_reply, visit, 0, 0};
+    if (!http_forward(visit->exchange, upstream, &forward, err))
+        return !http_status(visit->exchange) && err->code != ERROR_CANCELLED &&
+               explain_silence(visit, err);
+    /* Users' servers close idle connections at times of their own, so only envd's are kept. */
+    if (visit->address.port == CHANNEL_ENVD_PORT)
+        destination_keep_idle(visit->destination, take_pointer(&upstream));
+    return true;
+}
+
+static bool carry_within_limit(struct visit *visit, const struct relay *relay, struct error *err)
+{
+    int64_t *active = visit->access == ACCESS_OWNER ? &visit->destination->owner_requests
+                                                    : &visit->destination->public_requests;
+    if (*active >= relay->max_requests)
+        return error_set(err, ERROR_QUOTA, "the sandbox has %" PRId64 " requests in progress",
+                         *active);
+    ++*active;
+    bool carried = carry(visit, err);
+    --*active;
+    return carried;
+}
+
+bool relay_handle(struct http_exchange *exchange, void *context, struct error *err)
+{
+    const struct http_request *request = http_request(exchange);
+    struct visit visit = {.exchange = exchange, .request = request};
+    if (!address_parse(request, &visit.address, err))
+        return report(&visit, err);
+    visit.path = request->path + visit.address.prefix_length;
+    visit.target = request->target + visit.address.prefix_length;
+    if (!*visit.path)
+        return add_slash(&visit, err);
+    if (!*visit.address.sandbox_id && text_equal(request->method, "OPTIONS"))
+        return allow_cross_origin(exchange, err);
+    read_signature(&visit);
+
+    bool carried = locate(&visit, err) && carry_within_limit(&visit, context, err);
+    directory_release(visit.destination);
+    return carried || report(&visit, err);
+}

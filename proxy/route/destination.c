@@ -1,0 +1,96 @@
+#include "proxy/route/destination.h"
+
+#include <string.h>
+
+#include "common/base/clock.h"
+#include "common/channel/tunnel.h"
+#include "common/tls/session.h"
+
+enum {
+    DIAL_TIMEOUT_MS = 30000
+};
+
+static size_t idle_total;
+
+void destination_free(struct destination *destination)
+{
+    destination_close_idle(destination, INT64_MAX);
+    message_free(destination->route);
+    free(destination);
+}
+
+static bool speaks_tls(const Cube__Route *route, uint16_t port)
+{
+    for (size_t i = 0; route->ingress && i < route->ingress->n_https_ports; i++)
+        if (route->ingress->https_ports[i] == port)
+            return port != CHANNEL_ENVD_PORT;
+    return false;
+}
+
+/* The channel already ends in the right sandbox, whose certificate is its own affair. */
+static SSL_CTX *unverified_context(void)
+{
+    static SSL_CTX *context;
+    if (!context) {
+        context = tls_client_context(NULL, NULL);
+        SSL_CTX_set_verify(context, SSL_VERIFY_NONE, NULL);
+    }
+    return context;
+}
+
+struct http_client *destination_dial(struct destination *destination, uint16_t port,
+                                     struct error *err)
+{
+    auto_message Cube__Route *route = message_copy(destination->route);
+    int64_t timeout_ms = DIAL_TIMEOUT_MS * time_scale();
+    int fd = -1;
+    if (!route->running)
+        error_format(err, ERROR_NOT_FOUND, "sandbox %s is not running", route->sandbox_id);
+    else if (!*route->tunnel_address)
+        error_format(err, ERROR_UNAVAILABLE, "the sandbox's node is not connected");
+    else
+        fd = tunnel_open(route->tunnel_address, route->sandbox_id, port, timeout_ms, err);
+    if (fd < 0)
+        return NULL;
+    auto_transport struct transport *transport = transport_new(fd);
+    if (speaks_tls(route, port) &&
+        !tls_connect(transport, unverified_context(), "localhost", timeout_ms, err))
+        return NULL;
+    /* A reply may take any time. It ends when the client or the sandbox goes. */
+    return http_client_new(take_pointer(&transport), TASK_FOREVER);
+}
+
+struct http_client *destination_take_idle(struct destination *destination)
+{
+    while (destination->idle_count > 0) {
+        struct http_client *client = destination->idle[--destination->idle_count].client;
+        idle_total--;
+        if (http_client_reusable(client))
+            return client;
+        http_client_free(client);
+    }
+    return NULL;
+}
+
+void destination_keep_idle(struct destination *destination, struct http_client *client)
+{
+    if (destination->idle_count == DESTINATION_IDLE_MAX || idle_total == DESTINATION_IDLE_TOTAL ||
+        !http_client_reusable(client)) {
+        http_client_free(client);
+        return;
+    }
+    destination->idle[destination->idle_count++] =
+        (struct idle_connection){client, clock_monotonic_ms()};
+    idle_total++;
+}
+
+void destination_close_idle(struct destination *destination, int64_t time)
+{
+    size_t closed = 0;
+    while (closed < destination->idle_count && destination->idle[closed].since < time)
+        http_client_free(destination->idle[closed++].client);
+    destination->idle_count -= closed;
+    idle_total -= closed;
+    memmove(destination->idle, destination->idle + closed,
+            destination->idle_count * sizeof(destination->idle[0]));
+}

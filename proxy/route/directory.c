@@ -1,0 +1,138 @@
+#include "proxy/route/directory.h"
+
+#include "common/base/alloc.h"
+#include "common/base/clock.h"
+#include "common/base/table.h"
+#include "common/loop/task.h"
+#include "common/rpc/client.h"
+
+enum {
+    FRESH_MS = 10000,
+    FORGET_MS = 600000, /* after its last use */
+    SWEEP_MS = 5000,
+    WAKE_TIMEOUT_MS = 120000,
+    /* Each costs the scheduler a hash for every sandbox and needs no credentials. */
+    SIGNER_SEARCHES_MAX = 256,
+    SIGNED_PATH_MAX = 4096,
+};
+
+static struct rpc_client *scheduler;
+static struct table destinations;
+
+static void sweep(void *unused)
+{
+    (void)unused;
+    for (;;) {
+        task_sleep(SWEEP_MS);
+        int64_t now = clock_monotonic_ms();
+        struct destination *destination;
+        table_foreach (destination, &destinations) {
+            destination_close_idle(destination, now - DESTINATION_IDLE_MS);
+            bool stale = !destination->route->running || now - destination->used_at > FORGET_MS;
+            if (stale && destination->references == 0) {
+                table_remove(&destinations, destination->route->sandbox_id);
+                destination_free(destination);
+            }
+        }
+    }
+}
+
+bool directory_start(struct error *err)
+{
+    auto_free char *url = rpc_local_url("scheduler");
+    scheduler = rpc_client_new(url, "the scheduler", err);
+    if (scheduler)
+        task_start(sweep, NULL);
+    return scheduler != NULL;
+}
+
+/* Makes a call that returns a route, and stores that. */
+static struct destination *fetch(const char *method, const void *request, int64_t timeout_ms,
+                                 struct error *err)
+{
+    Cube__Route *route = NULL;
+    struct rpc_options options = {.timeout_ms = timeout_ms, .read_only = true};
+    if (!rpc_call(scheduler, &cube__routes__descriptor, method, request, &route, &options, err))
+        return NULL;
+    struct destination *destination = table_get(&destinations, route->sandbox_id);
+    if (!destination) {
+        destination = xnew(struct destination);
+        table_put(&destinations, route->sandbox_id, destination);
+    } else if (route->running && !*route->tunnel_address) {
+        /* The scheduler has restarted and not yet heard from the node. */
+        message_free(route);
+        return destination;
+    }
+    message_free(destination->route);
+    destination->route = route;
+    destination->fetched_at = clock_monotonic_ms();
+    return destination;
+}
+
+static struct destination *fetch_by_id(const char *id, bool wake, struct error *err)
+{
+    Cube__RouteQuery query = CUBE__ROUTE_QUERY__INIT;
+    auto_free char *own_id = query.sandbox_id = xstrdup(id);
+    struct destination *destination =
+        fetch(wake ? "Wake" : "Find", &query, wake ? WAKE_TIMEOUT_MS : 0, err);
+    struct destination *known = table_get(&destinations, own_id);
+    if (known && !destination && err->code == ERROR_NOT_FOUND)
+        known->route->running = false;
+    if (known && !known->route->running)
+        destination_close_idle(known, INT64_MAX);
+    return destination;
+}
+
+static struct destination *hold(struct destination *destination)
+{
+    if (destination)
+        destination->references++;
+    return destination;
+}
+
+void directory_release(struct destination *destination)
+{
+    if (!destination)
+        return;
+    destination->references--;
+    destination->used_at = clock_monotonic_ms();
+}
+
+struct destination *directory_find(const char *sandbox_id, struct error *err)
+{
+    struct destination *known = table_get(&destinations, sandbox_id);
+    if (known && known->route->running &&
+        (clock_monotonic_ms() - known->fetched_at < FRESH_MS || !rpc_client_connected(scheduler)))
+        return hold(known);
+    struct destination *destination = fetch_by_id(sandbox_id, false, err);
+    if (!destination && err->code != ERROR_NOT_FOUND)
+        destination = table_get(&destinations, sandbox_id);
+    return hold(destination);
+}
+
+struct destination *directory_find_signer(const Cube__FileSignature *url, struct error *err)
+{
+    static struct task_mutex one_at_a_time;
+    static unsigned searches;
+    if (protobuf_c_message_get_packed_size(&url->base) > SIGNED_PATH_MAX) {
+        error_format(err, ERROR_INVALID, "the signed URL is over %d bytes", SIGNED_PATH_MAX);
+        return NULL;
+    }
+    if (searches == SIGNER_SEARCHES_MAX) {
+        error_format(err, ERROR_QUOTA, "too many signed URLs are being looked up");
+        return NULL;
+    }
+    searches++;
+    task_mutex_hold(&one_at_a_time);
+    struct destination *destination = hold(fetch("FindSigner", url, 0, err));
+    searches--;
+    return destination;
+}
+
+bool directory_refresh(struct destination *destination, bool wake, struct error *err)
+{
+    if (!fetch_by_id(destination->route->sandbox_id, wake, err))
+        return false;
+    return destination->route->running ||
+           error_set(err, ERROR_NOT_FOUND, "sandbox %s is paused", destination->route->sandbox_id);
+}
