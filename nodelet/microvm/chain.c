@@ -1,0 +1,253 @@
+#include "nodelet/microvm/chain.h"
+
+#include <sys/stat.h>
+
+#include "common/base/alloc.h"
+#include "common/base/file.h"
+#include "common/base/log.h"
+#include "common/base/text.h"
+#include "nodelet/microvm/vmm.h"
+
+enum {
+    /* Bounds on what a VMM may claim. */
+    MEMORY_LAYERS_MAX = 64,
+    UNSEEN_SEALS_MAX = 1024,
+};
+
+struct chain {
+    char *folder;
+    Cube__MicrovmRecord *record;
+    /* Held by whoever uses the record or changes the folder. */
+    struct task_mutex mutex;
+    bool merging, released;
+    struct task_signal merged;
+};
+
+/* One checkpoint or merge, for the steps that run on a worker thread. */
+struct job {
+    struct chain *chain;
+    const char *target;
+    const Cube__VmmSaved *saved;
+    uint64_t added;
+    Cube__MicrovmFile *merged;
+};
+
+struct chain *chain_new(const struct machine *machine, Cube__MicrovmRecord *record)
+{
+    struct chain *chain = xnew(struct chain);
+    chain->folder = xstrdup(machine->folder);
+    chain->record = record;
+    free(take_pointer(&record->state.data));
+    record->state.len = 0;
+    return chain;
+}
+
+void chain_release(struct chain *chain)
+{
+    if (!chain)
+        return;
+    chain->released = true;
+    if (chain->merging)
+        return;
+    message_free(chain->record);
+    free(chain->folder);
+    free(chain);
+}
+
+size_t chain_merge_start(struct file_list disk)
+{
+    uint64_t run = 0;
+    size_t start = disk.count;
+    while (start > 0 && (start > CHAIN_MERGE_DEPTH / 2 || disk.files[start - 1]->size <= run))
+        run += disk.files[--start]->size;
+    return start;
+}
+
+/* A merged layer has another name until it is listed, or a checkpoint's sweep would remove it. */
+static char *merge_folder(const struct chain *chain)
+{
+    return xasprintf("%s/merge", chain->folder);
+}
+
+static bool store_merged(void *argument, struct error *err)
+{
+    struct job *job = argument;
+    return record_store_file(job->merged, FILE_DISK, job->target, err);
+}
+
+static bool list_merged(struct job *job, size_t start, size_t count, struct error *err)
+{
+    Cube__MicrovmRecord *record = job->chain->record;
+    char from[PATH_MAX], to[PATH_MAX];
+    task_mutex_hold(&job->chain->mutex);
+    if (rename(record_path(from, job->target, FILE_DISK, job->merged->id),
+               record_path(to, job->chain->folder, FILE_DISK, job->merged->id)) < 0)
+        return error_from_errno(err, "move the merged layer");
+    for (size_t i = start; i < start + count; i++)
+        message_free(record->disk[i]);
+    record->disk[start] = take_pointer(&job->merged);
+    memmove(record->disk + start + 1, record->disk + start + count,
+            (record->n_disk - start - count) * sizeof(*record->disk));
+    record->n_disk -= count - 1;
+    return true;
+}
+
+/* The VMM is not told: what it has open reads the same. Checkpoints may add layers meanwhile, and
+ * the next of them saves the shorter list. */
+static bool merge_into(struct job *job, struct error *err)
+{
+    struct chain *chain = job->chain;
+    auto_cleanup(fd_list_close) struct fd_list files = {0};
+    if (!tree_remove(job->target, err))
+        return false;
+    if (mkdir(job->target, 0700) < 0)
+        return error_from_errno(err, "make %s", job->target);
+    if (!fd_list_add(&files, record_create(job->target, FILE_DISK, job->merged->id, err), NULL))
+        return false;
+    struct file_list disk = record_list(chain->record, FILE_DISK);
+    size_t start = chain_merge_start(disk), count = disk.count - start;
+    for (size_t i = start; i < disk.count; i++) {
+        if (!fd_list_add(&files, record_open(chain->folder, FILE_DISK, disk.files[i]->id, err),
+                         NULL))
+            return false;
+    }
+    char argument[24];
+    text_format(argument, sizeof(argument), "%zu", count);
+    return vmm_run_tool("merge", argument, files.fds, files.count, err) &&
+           task_offload(store_merged, job, err) && list_merged(job, start, count, err);
+}
+
+static void merge(void *argument)
+{
+    struct chain *chain = argument;
+    auto_free char *folder = merge_folder(chain);
+    struct job job = {
+        .chain = chain, .target = folder, .merged = record_file_new(record_random_id())};
+    struct error err;
+    if (!chain->released && !merge_into(&job, &err) && !chain->released)
+        log_warn("merge the disk layers of %s: %s", chain->folder, err.message);
+    tree_remove(folder, NULL);
+    message_free(job.merged);
+    chain->merging = false;
+    task_signal_notify(&chain->merged);
+    if (chain->released)
+        chain_release(chain);
+}
+
+static void start_merge(struct chain *chain)
+{
+    if (chain->merging || chain->record->n_disk < CHAIN_MERGE_DEPTH)
+        return;
+    chain->merging = true;
+    task_start(merge, chain);
+}
+
+/* A machine that is about to end would take its merge with it, so then the checkpoint waits too. */
+static void shorten(struct chain *chain, bool last)
+{
+    if (chain->record->n_disk < (last ? CHAIN_MERGE_DEPTH : CHAIN_DEPTH_MAX))
+        return;
+    start_merge(chain);
+    while (chain->merging)
+        task_signal_wait(&chain->merged, TASK_FOREVER);
+}
+
+static void remove_file(const struct chain *chain, enum file_kind kind, uint64_t id)
+{
+    char path[PATH_MAX];
+    unlink(record_path(path, chain->folder, kind, id));
+}
+
+static Cube__VmmReply *ask_to_save(struct chain *chain, const struct machine *machine,
+                                   const struct checkpoint_request *request, struct error *err)
+{
+    uint64_t stored[MEMORY_LAYERS_MAX];
+    Cube__VmmSave save = CUBE__VMM_SAVE__INIT;
+    save.disk_top = record_random_id();
+    save.memory_layer = record_random_id();
+    save.files_only = request->files_only;
+    save.stay_stopped = request->stay_stopped;
+    save.stored_memory_layers = stored;
+    for (size_t i = 0; i < MIN(chain->record->n_memory, MEMORY_LAYERS_MAX); i++) {
+        if (chain->record->memory[i]->stored)
+            stored[save.n_stored_memory_layers++] = chain->record->memory[i]->id;
+    }
+    Cube__VmmRequest call = CUBE__VMM_REQUEST__INIT;
+    call.action_case = CUBE__VMM_REQUEST__ACTION_SAVE;
+    call.save = &save;
+
+    auto_cleanup(fd_list_close) struct fd_list files = {0};
+    Cube__VmmReply *reply = NULL;
+    if (fd_list_add(&files, record_create(chain->folder, FILE_DISK, save.disk_top, err), NULL) &&
+        (save.files_only ||
+         fd_list_add(&files, record_create(chain->folder, FILE_MEMORY, save.memory_layer, err),
+                     NULL)))
+        reply = vmm_call(machine, &call, files.fds, files.count, err);
+    /* It may be what filled the disk. The new top stays, since the VMM may have moved on to it. */
+    if (!reply)
+        remove_file(chain, FILE_MEMORY, save.memory_layer);
+    return reply;
+}
+
+static bool note_layers(Cube__MicrovmRecord *record, const Cube__VmmSaved *saved, bool files_only,
+                        struct error *err)
+{
+    if (!saved || saved->n_memory_layers > MEMORY_LAYERS_MAX ||
+        (saved->state.len == 0) != files_only ||
+        saved->n_sealed_disk_layers - record->seals_seen > UNSEEN_SEALS_MAX)
+        return error_set(err, ERROR_INTERNAL, "the VMM's account of its layers makes no sense");
+    while (record->seals_seen < saved->n_sealed_disk_layers)
+        array_append(record->disk, record->n_disk,
+                     record_file_new(saved->sealed_disk_layers[record->seals_seen++]));
+    if (files_only)
+        return true;
+    Cube__MicrovmFile **memory = NULL;
+    size_t count = 0;
+    for (size_t i = 0; i < saved->n_memory_layers; i++) {
+        Cube__MicrovmFile *known = record_find(record, FILE_MEMORY, saved->memory_layers[i]);
+        array_append(memory, count,
+                     known ? message_copy(known) : record_file_new(saved->memory_layers[i]));
+    }
+    while (record->n_memory > 0)
+        message_free(record->memory[--record->n_memory]);
+    free(record->memory);
+    record->memory = memory;
+    record->n_memory = count;
+    return true;
+}
+
+/* The machine's own record is saved before any file that the old one lists is removed. */
+static bool publish(void *argument, struct error *err)
+{
+    struct job *job = argument;
+    const char *folder = job->chain->folder;
+    Cube__MicrovmRecord *record = job->chain->record;
+    if (!record_store(record, folder, &job->added, err) || !record_save(record, folder, false, err))
+        return false;
+    record_sweep(record, folder, job->saved->disk_top);
+
+    Cube__MicrovmRecord checkpoint = *record;
+    checkpoint.seals_seen = 0;
+    checkpoint.state = job->saved->state;
+    if (checkpoint.state.len == 0)
+        checkpoint.n_memory = 0;
+    return record_link(&checkpoint, folder, job->target, err) &&
+           record_save(&checkpoint, job->target, true, err);
+}
+
+bool chain_checkpoint(struct chain *chain, const struct machine *machine,
+                      const struct checkpoint_request *request, uint64_t *size, struct error *err)
+{
+    shorten(chain, request->stay_stopped);
+    task_mutex_hold(&chain->mutex);
+    auto_message Cube__VmmReply *reply = ask_to_save(chain, machine, request, err);
+    if (!reply || !note_layers(chain->record, reply->saved, request->files_only, err))
+        return false;
+    struct job job = {.chain = chain, .target = request->folder, .saved = reply->saved};
+    if (!task_offload(publish, &job, err))
+        return false;
+    *size = job.added;
+    if (!request->stay_stopped)
+        start_merge(chain);
+    return true;
+}
