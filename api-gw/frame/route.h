@@ -3,6 +3,7 @@
 #pragma once
 
 #include "common/base/json.h"
+#include "common/http/server.h"
 #include "common/rpc/client.h"
 
 /* Each level includes those before it. */
@@ -25,7 +26,7 @@ enum {
 };
 
 struct api_request {
-    struct http_request *http;
+    struct http_exchange *http;
     const char *team;       /* the team's id, which is also its name; "" on a public route */
     enum api_access access; /* what the key allows */
     json_t *body;           /* for API_JSON; owned by the frame */
@@ -47,6 +48,9 @@ struct api_route {
 /* `routes` must stay valid. Each must also be in a file of api-gw/openapi/. */
 void api_add_routes(const struct api_route *routes, size_t count);
 
+/* The http_handler that serves them. */
+bool api_serve(struct http_exchange *exchange, void *context, struct error *err);
+
 /* These are percent-decoded and last as long as the request. An absent one is NULL. */
 const char *api_param(const struct api_request *request, const char *name);
 const char *api_query(const struct api_request *request, const char *name);
@@ -61,6 +65,10 @@ void api_reply_header(struct api_request *request, const char *name, const char 
 bool api_reply(struct api_request *request, int status, json_t *body);
 /* E2B's error object. */
 json_t *api_error_json(const struct error *err);
+
+/* For a call that changes nothing, and for one that may boot a template or move memory. */
+#define API_CALL_READ (&(const struct rpc_options){.read_only = true})
+#define API_CALL_SLOW (&(const struct rpc_options){.timeout_ms = 600000})
 
 /* rpc_call on the scheduler. */
 bool api_call(const ProtobufCServiceDescriptor *service, const char *method, const void *message,

@@ -4,13 +4,33 @@
 #include "common/base/table.h"
 #include "common/loop/task.h"
 #include "proto/sandbox.pb-c.h"
+#include "scheduler/sandbox/usage.h"
+#include "scheduler/store/store.h"
 
 struct record {
     Cube__Sandbox *sandbox; /* replaced by record_save, so take it again after a wait */
     struct task_mutex lock;
-    unsigned references;
     bool removed;
+    /* The module's own. */
+    unsigned references;
+    struct usage charged;
+    struct event *alarm;
 };
+
+static inline bool record_is_starting(const struct record *record)
+{
+    return record->sandbox->state == CUBE__SANDBOX_STATE__SANDBOX_STATE_STARTING;
+}
+
+static inline bool record_is_paused(const struct record *record)
+{
+    return record->sandbox->state == CUBE__SANDBOX_STATE__SANDBOX_STATE_PAUSED;
+}
+
+/* Loads the records. From then on `on_due` runs, in a task and with the record locked, when a
+ * sandbox reaches its deadline or the end of its time as a paused one. Unless it changes that, it
+ * is run again a few seconds later. */
+bool records_start(void (*on_due)(struct record *record), struct error *err);
 
 /* The record, to read until the next wait; or NULL with ERROR_NOT_FOUND. Another team's sandbox is
  * not found. `team` is NULL for the cluster's own look-ups. */
@@ -19,6 +39,16 @@ struct record *record_find(const char *team, const char *id, struct error *err);
 /* Finds the record and waits until no other operation is changing the sandbox. Each change to a
  * sandbox, here or on its node, is made under this lock. */
 struct record *record_lock(const char *team, const char *id, struct error *err);
+/* The same for a request's reference, which may be NULL. */
+struct record *record_lock_ref(const Cube__SandboxRef *ref, struct error *err);
+/* Locks a record only if that needs no wait. */
+bool record_try_lock(struct record *record);
+/* record_lock for the sandbox that was, or is being, created with this idempotency key. NULL means
+ * that there is none now. */
+struct record *record_lock_repeat(const char *team, const char *key);
+/* A locked record of a copy of `sandbox`, which is STARTING. It holds its share of capacity, but
+ * is not found or stored until it is saved as running; unlocking it before that removes it. */
+struct record *record_new(const Cube__Sandbox *sandbox);
 /* Takes NULL. */
 void record_unlock(struct record *record);
 
@@ -29,9 +59,18 @@ static inline void cleanup_record(struct record **record)
 
 #define auto_record auto_cleanup(cleanup_record)
 
-/* Stores a copy of `next` as the locked record's value, and waits. `next` is usually a shallow copy
- * of record->sandbox on the stack. On failure the record is unchanged. */
+/* The rest take a locked record. */
+
+/* Stores a copy of `next` as the record's value, and waits. `next` is usually a shallow copy of
+ * record->sandbox on the stack. On failure the record is unchanged. */
 bool record_save(struct record *record, const Cube__Sandbox *next, struct error *err);
+/* The same, with another statement in the same transaction. */
+bool record_save_with(struct record *record, const Cube__Sandbox *next,
+                      const struct store_statement *also, struct error *err);
+/* Waits. The record stays readable until it is unlocked. */
+bool record_remove(struct record *record, struct error *err);
+/* Has a paused sandbox hold its share of capacity until the record is saved or unlocked. */
+void record_reserve(struct record *record);
 
 /* Every struct record by id, for table_foreach; those still starting too. */
 const struct table *record_table(void);

@@ -1,6 +1,6 @@
 /* The scheduler's one SQLite database. Writes go to a worker thread, which commits together all
  * that arrived while it was busy. Reads use a connection of their own, never wait, and see every
- * write that has returned. SQL is always a string literal: statements are cached by its address.
+ * write that has returned. SQL is always a string literal, and is prepared once.
  *
  *     store_write(SQL("DELETE FROM volumes WHERE team = ? AND id = ?", team, id), &count, err);
  *

@@ -1,0 +1,17 @@
+/* Who a request is from, and whether it may go on. */
+#pragma once
+
+#include "api-gw/frame/route.h"
+
+struct identity {
+    char team[64];
+    enum api_access access;
+};
+
+/* Checks the request's key, its role and its team's request rate. The scheduler sees only the key's
+ * digest, and its answer is trusted for two seconds. Waits. */
+bool auth_admit(struct http_exchange *exchange, enum api_access needed, struct identity *caller,
+                struct error *err);
+
+/* Forgets those answers, so that a change made through this gateway holds at once. */
+void auth_forget(void);

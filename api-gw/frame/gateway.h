@@ -1,0 +1,12 @@
+/* The gateway's settings and listeners. */
+#pragma once
+
+#include "common/base/error.h"
+
+/* Reads [api]. */
+bool gateway_configure(struct error *err);
+/* Serves the routes that have been added. */
+bool gateway_start(struct error *err);
+
+/* Sandboxes' ports are reached at PORT-ID.DOMAIN. */
+const char *gateway_domain(void);

@@ -1,0 +1,25 @@
+/* A limit on events a second, of which one second's worth may come at once. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "common/base/macros.h"
+
+/* Zeroed is ready. */
+struct rate {
+    /* When the events so far would have ended, had they come evenly. */
+    int64_t busy_until_ns;
+};
+
+/* Counts an event at `now_ns`, unless it is over the limit. Zero is no limit. */
+static inline bool rate_take(struct rate *rate, int64_t per_second, int64_t now_ns)
+{
+    const int64_t second = 1000000000;
+    if (per_second == 0)
+        return true;
+    int64_t until = MAX(rate->busy_until_ns, now_ns) + second / per_second;
+    if (until - now_ns > second)
+        return false;
+    rate->busy_until_ns = until;
+    return true;
+}

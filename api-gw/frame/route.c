@@ -1,0 +1,151 @@
+#include "api-gw/frame/route.h"
+
+#include "api-gw/frame/auth.h"
+#include "common/base/alloc.h"
+#include "common/base/clock.h"
+#include "common/base/log.h"
+#include "common/base/random.h"
+#include "common/base/text.h"
+#include "common/http/router.h"
+
+static const struct api_route **routes;
+static size_t route_count;
+
+void api_add_routes(const struct api_route *added, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        array_append(routes, route_count, &added[i]);
+}
+
+static bool takes_method(const struct api_route *route, const char *method)
+{
+    return text_equal(route->method, method) ||
+           (text_equal(method, "HEAD") && text_equal(route->method, "GET"));
+}
+
+/* Of two patterns that fit one path, the one that stays literal for longer. '{' sorts after the
+ * characters that paths are made of. */
+static bool is_more_literal(const struct api_route *route, const struct api_route *than)
+{
+    return strcmp(route->path, than->path) < 0;
+}
+
+/* `allowed` gets the methods that the path has. */
+static const struct api_route *find_route(struct http_exchange *exchange, char *allowed,
+                                          size_t size)
+{
+    const struct api_route *best = NULL;
+    for (size_t i = 0; i < route_count; i++) {
+        const struct api_route *route = routes[i];
+        if (!http_match(exchange, route->path))
+            continue;
+        size_t used = strlen(allowed);
+        if (!strstr(allowed, route->method))
+            text_format(allowed + used, size - used, "%s%s", used ? ", " : "", route->method);
+        if (takes_method(route, http_request(exchange)->method) &&
+            (!best || is_more_literal(route, best)))
+            best = route;
+    }
+    return best && http_match(exchange, best->path) ? best : NULL;
+}
+
+static bool run_route(const struct api_route *route, struct http_exchange *exchange,
+                      struct error *err)
+{
+    struct identity caller = {.access = API_PUBLIC};
+    if (route->access != API_PUBLIC && !auth_admit(exchange, route->access, &caller, err))
+        return false;
+    auto_json json_t *body = NULL;
+    if (route->body == API_JSON) {
+        body = http_read_json(exchange, API_BODY_MAX, err);
+        if (!body)
+            return false;
+        if (!json_is_object(body))
+            return error_set(err, ERROR_INVALID, "the body must be a JSON object");
+    }
+    struct api_request request = {exchange, caller.team, caller.access, body};
+    return route->handle(&request, err);
+}
+
+static bool dispatch(struct http_exchange *exchange, struct error *err)
+{
+    const struct http_request *request = http_request(exchange);
+    char allowed[64] = "";
+    const struct api_route *route = find_route(exchange, allowed, sizeof allowed);
+    if (route)
+        return run_route(route, exchange, err);
+    if (!*allowed)
+        return error_set(err, ERROR_NOT_FOUND, "this server has no route %s %.200s",
+                         request->method, request->path);
+    http_set_header(exchange, "Allow", allowed);
+    auto_free char *message = xasprintf("this path takes %s, not %s", allowed, request->method);
+    return http_reply_error(exchange, 405, message, err);
+}
+
+bool api_serve(struct http_exchange *exchange, void *context, struct error *err)
+{
+    (void)context;
+    char id[17];
+    random_hex(id, sizeof id);
+    log_set_request_id(id);
+    http_set_header(exchange, "X-Request-ID", id);
+    http_set_header(exchange, "Cache-Control", "no-store");
+
+    const struct http_request *request = http_request(exchange);
+    int64_t began = clock_monotonic_ms();
+    bool ok = dispatch(exchange, err);
+    int status = ok ? http_status(exchange) : error_http_status(err->code);
+    if (!ok && err->code == ERROR_UNAVAILABLE)
+        http_set_header(exchange, "Retry-After", "1");
+    log_write(!ok && status >= 500 ? LOG_LEVEL_WARN : LOG_LEVEL_DEBUG,
+              "%s %.200s: %d in %jd ms%s%s", request->method, request->path, status,
+              (intmax_t)(clock_monotonic_ms() - began), ok ? "" : ": ", ok ? "" : err->message);
+    return ok;
+}
+
+const char *api_param(const struct api_request *request, const char *name)
+{
+    return http_param(request->http, name);
+}
+
+const char *api_query(const struct api_request *request, const char *name)
+{
+    return http_query(request->http, name);
+}
+
+const char *api_header(const struct api_request *request, const char *name)
+{
+    return http_header(request->http, name);
+}
+
+bool api_query_int(const struct api_request *request, const char *name, int64_t min, int64_t max,
+                   int64_t *value, struct error *err)
+{
+    const char *text = api_query(request, name);
+    return !text || text_to_int(text, min, max, value) ||
+           error_set(err, ERROR_INVALID, "%s must be a whole number from %jd to %jd", name,
+                     (intmax_t)min, (intmax_t)max);
+}
+
+void api_reply_header(struct api_request *request, const char *name, const char *value)
+{
+    http_set_header(request->http, name, value);
+}
+
+bool api_reply(struct api_request *request, int status, json_t *body)
+{
+    /* The work is done whether or not the client is still there to hear of it. */
+    struct error err;
+    if (body)
+        http_reply_json(request->http, status, body, &err);
+    else
+        http_reply(request->http, status, NULL, "", 0, &err);
+    json_decref(body);
+    return true;
+}
+
+json_t *api_error_json(const struct error *err)
+{
+    return json_pack("{si so}", "code", error_http_status(err->code), "message",
+                     json_text(err->message));
+}

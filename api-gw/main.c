@@ -1,0 +1,29 @@
+#include "api-gw/checkpoint/routes.h"
+#include "api-gw/frame/gateway.h"
+#include "api-gw/frame/status.h"
+#include "api-gw/sandbox/routes.h"
+#include "api-gw/team/routes.h"
+#include "common/loop/daemon.h"
+
+static bool start(struct error *err)
+{
+    status_routes_add();
+    sandbox_routes_add();
+    sandbox_list_routes_add();
+    sandbox_watch_routes_add();
+    checkpoint_routes_add();
+    team_routes_add();
+    key_routes_add();
+    return gateway_start(err);
+}
+
+int main(int argc, char **argv)
+{
+    static const struct daemon daemon = {
+        .name = "cube-api",
+        .summary = "Serves Cubicle's REST API, which is E2B's with some additions.",
+        .configure = gateway_configure,
+        .start = start,
+    };
+    return daemon_main(&daemon, argc, argv);
+}

@@ -1,0 +1,183 @@
+#include "scheduler/checkpoint/index.h"
+
+#include "common/base/alloc.h"
+#include "common/base/random.h"
+#include "common/base/table.h"
+#include "common/base/text.h"
+#include "scheduler/checkpoint/name.h"
+
+/* The name and the parent change, so their columns count and the record's fields do not. */
+static const char *const schema[] = {
+    "CREATE TABLE checkpoints ("
+    "  id TEXT PRIMARY KEY, team TEXT NOT NULL, name TEXT, parent TEXT, sandbox TEXT NOT NULL,"
+    "  created_at INTEGER NOT NULL, call_key TEXT NOT NULL, record BLOB NOT NULL,"
+    "  UNIQUE (team, name));"
+    "CREATE INDEX checkpoints_by_time ON checkpoints (team, created_at, id);"
+    "CREATE INDEX checkpoints_by_parent ON checkpoints (parent);"
+    "CREATE INDEX checkpoints_by_sandbox ON checkpoints (sandbox);"
+    "CREATE TABLE heads ("
+    "  sandbox TEXT PRIMARY KEY REFERENCES sandboxes ON DELETE CASCADE, checkpoint TEXT);"
+    "CREATE INDEX heads_by_checkpoint ON heads (checkpoint)",
+};
+
+#define SELECT_CHECKPOINTS "SELECT record, name, parent FROM checkpoints "
+
+static struct table held;
+
+bool checkpoint_index_open(struct error *err)
+{
+    return store_migrate("checkpoint", schema, ARRAY_SIZE(schema), err);
+}
+
+void checkpoint_hold(char id[CHECKPOINT_ID_SIZE])
+{
+    random_id(id, CHECKPOINT_ID_SIZE);
+    table_put(&held, id, &held);
+}
+
+void checkpoint_release(const char *id)
+{
+    table_remove(&held, id);
+}
+
+bool checkpoint_is_wanted(const char *id)
+{
+    int64_t found;
+    /* When the store cannot say, nothing is deleted. */
+    return table_get(&held, id) ||
+           !store_read_int(SQL("SELECT 1 FROM checkpoints WHERE id = ?", id), &found, NULL) ||
+           found;
+}
+
+bool checkpoint_add(const Cube__Checkpoint *checkpoint, const char *call_key, struct error *err)
+{
+    const char *name = *checkpoint->name ? checkpoint->name : NULL;
+    const struct store_statement *statements[] = {
+        SQL("UPDATE checkpoints SET name = NULL WHERE team = ? AND name = ?", checkpoint->team,
+            name),
+        SQL("INSERT INTO checkpoints VALUES "
+            "(?1, ?2, ?3, (SELECT checkpoint FROM heads WHERE sandbox = ?4), ?4, ?5, ?6, ?7)",
+            checkpoint->id, checkpoint->team, name, checkpoint->sandbox_id, checkpoint->created_at,
+            call_key, sql_message(checkpoint)),
+        CHECKPOINT_SET_HEAD(checkpoint->sandbox_id, checkpoint->id),
+    };
+    return store_write_all(statements, ARRAY_SIZE(statements), NULL, err);
+}
+
+bool checkpoint_remove(const char *id, struct error *err)
+{
+    const struct store_statement *statements[] = {
+        SQL("UPDATE checkpoints SET parent = (SELECT parent FROM checkpoints WHERE id = ?1) "
+            "WHERE parent = ?1",
+            id),
+        SQL("UPDATE heads SET checkpoint = (SELECT parent FROM checkpoints WHERE id = ?1) "
+            "WHERE checkpoint = ?1",
+            id),
+        SQL("DELETE FROM checkpoints WHERE id = ?", id),
+    };
+    int64_t removed;
+    return store_write_all(statements, ARRAY_SIZE(statements), &removed, err) &&
+           (removed > 0 || error_set(err, ERROR_NOT_FOUND, "snapshot %s was not found", id));
+}
+
+static Cube__Checkpoint *next_checkpoint(struct store_rows *rows)
+{
+    auto_message Cube__Checkpoint *stored =
+        store_next(rows) ? store_message(rows, 0, &cube__checkpoint__descriptor) : NULL;
+    if (!stored || !stored->origin)
+        return NULL;
+    Cube__Checkpoint current = *stored;
+    current.name = (char *)store_text(rows, 1);
+    current.parent = (char *)store_text(rows, 2);
+    return message_copy(&current);
+}
+
+Cube__Checkpoint *checkpoint_find(const char *team, const char *text, struct error *err)
+{
+    struct checkpoint_name name;
+    if (checkpoint_name_parse(team, text, &name, NULL)) {
+        auto_rows struct store_rows rows =
+            store_read(SQL(SELECT_CHECKPOINTS "WHERE team = ?1 AND id = ?2 UNION ALL " //
+                           SELECT_CHECKPOINTS "WHERE team = ?1 AND name = ?3",
+                           team, name.tagged ? "" : name.base, name.full));
+        Cube__Checkpoint *checkpoint = next_checkpoint(&rows);
+        if (checkpoint || !store_done(&rows, err))
+            return checkpoint;
+    }
+    error_format(err, ERROR_NOT_FOUND, "snapshot %.128s was not found", text);
+    return NULL;
+}
+
+Cube__Checkpoint *checkpoint_find_by_call(const char *sandbox, const char *call_key)
+{
+    auto_rows struct store_rows rows =
+        store_read(SQL(SELECT_CHECKPOINTS "WHERE sandbox = ? AND call_key = ? AND call_key != ''",
+                       sandbox, call_key));
+    return next_checkpoint(&rows);
+}
+
+bool checkpoint_head(const char *sandbox, char head[CHECKPOINT_ID_SIZE], struct error *err)
+{
+    struct store_rows rows =
+        store_read(SQL("SELECT checkpoint FROM heads WHERE sandbox = ?", sandbox));
+    text_copy(head, CHECKPOINT_ID_SIZE, store_next(&rows) ? store_text(&rows, 0) : "");
+    return store_done(&rows, err);
+}
+
+bool checkpoint_count(const char *team, int64_t *count, struct error *err)
+{
+    return store_read_int(SQL("SELECT count(*) FROM checkpoints WHERE team = ?", team), count, err);
+}
+
+static Cube__CheckpointPage *read_page(const struct store_statement *statement, size_t limit,
+                                       struct error *err)
+{
+    auto_message Cube__CheckpointPage *page = xnew(Cube__CheckpointPage);
+    cube__checkpoint_page__init(page);
+    auto_rows struct store_rows rows = store_read(statement);
+    Cube__Checkpoint *last = NULL;
+    while (page->n_checkpoints < limit && (last = next_checkpoint(&rows)))
+        array_append(page->checkpoints, page->n_checkpoints, last);
+    if (last && store_next(&rows)) {
+        Cube__PageMark next = CUBE__PAGE_MARK__INIT;
+        next.time = last->created_at;
+        next.id = last->id;
+        page->next = message_copy(&next);
+    }
+    return store_done(&rows, err) ? take_pointer(&page) : NULL;
+}
+
+Cube__CheckpointPage *checkpoint_list(const Cube__CheckpointQuery *query, struct error *err)
+{
+    /* A name with no tag matches every tag, and one that is malformed matches nothing. */
+    struct checkpoint_name name = {0};
+    if (*query->name && !checkpoint_name_parse(query->team, query->name, &name, NULL))
+        name = (struct checkpoint_name){0};
+    bool any_tag = !strchr(query->name, ':');
+    return read_page(
+        SQL(SELECT_CHECKPOINTS
+            "WHERE team = ?1 AND (created_at, id) < (?2, ?3) AND ?4 IN ('', sandbox) AND "
+            "(?5 OR id = ?6 OR name = ?7 OR (?8 AND substr(name, 1, instr(name, ':') - 1) = ?6)) "
+            "ORDER BY created_at DESC, id DESC",
+            query->team, query->after ? query->after->time : INT64_MAX,
+            query->after ? query->after->id : "", query->sandbox_id, !*query->name,
+            name.tagged ? "" : name.base, name.full, any_tag),
+        query->limit, err);
+}
+
+Cube__CheckpointPage *checkpoint_history(const char *sandbox, struct error *err)
+{
+    char head[CHECKPOINT_ID_SIZE];
+    if (!checkpoint_head(sandbox, head, err))
+        return NULL;
+    Cube__CheckpointPage *page = read_page(
+        SQL("WITH RECURSIVE line (id) AS ("
+            "  SELECT id FROM checkpoints WHERE sandbox = ? OR id = ?"
+            "  UNION SELECT parent FROM checkpoints JOIN line USING (id)) " SELECT_CHECKPOINTS
+            "WHERE id IN line ORDER BY rowid",
+            sandbox, head),
+        SIZE_MAX, err);
+    if (page)
+        page->head = xstrdup(head);
+    return page;
+}

@@ -1,0 +1,6 @@
+/* The Checkpoints service. */
+#pragma once
+
+#include "common/rpc/server.h"
+
+bool checkpoints_start(struct rpc_server *server, struct error *err);

@@ -1,0 +1,58 @@
+#include "common/base/cleanup.h"
+#include "common/base/file.h"
+#include "common/config/paths.h"
+#include "common/loop/daemon.h"
+#include "common/rpc/client.h"
+#include "scheduler/checkpoint/service.h"
+#include "scheduler/node/registry.h"
+#include "scheduler/sandbox/reconcile.h"
+#include "scheduler/sandbox/service.h"
+#include "scheduler/store/store.h"
+#include "scheduler/team/key.h"
+#include "scheduler/team/team.h"
+#include "scheduler/template/builds.h"
+#include "scheduler/template/catalogue.h"
+
+/* In order: a module may use those above it. */
+static bool (*const modules[])(struct rpc_server *server, struct error *err) = {
+    teams_start,       //
+    keys_start,        //
+    registry_start,    //
+    sandboxes_start,   //
+    checkpoints_start, //
+    catalogue_start,   //
+    reconcile_start,   //
+};
+
+static bool configure(struct error *err)
+{
+    return builds_configure(err);
+}
+
+static bool start(struct error *err)
+{
+    auto_free char *folder = paths_in_home("scheduler");
+    auto_free char *database = paths_in_home("scheduler/cubicle.db");
+    if (!folder_make(folder, 0700, err) || !store_open(database, err))
+        return false;
+    static struct rpc_server *server;
+    server = rpc_server_new();
+    for (size_t i = 0; i < ARRAY_SIZE(modules); i++) {
+        if (!modules[i](server, err))
+            return false;
+    }
+    auto_free char *url = rpc_local_url("scheduler");
+    return rpc_server_listen(server, url, err);
+}
+
+int main(int argc, char **argv)
+{
+    static const struct daemon daemon = {
+        .name = "cube-scheduler",
+        .summary = "Keeps Cubicle's teams, sandboxes and templates, and places sandboxes on nodes.",
+        .configure = configure,
+        .start = start,
+        .stop = store_close,
+    };
+    return daemon_main(&daemon, argc, argv);
+}

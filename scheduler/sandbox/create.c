@@ -1,0 +1,150 @@
+#include "scheduler/sandbox/create.h"
+
+#include "common/base/clock.h"
+#include "common/base/log.h"
+#include "common/base/random.h"
+#include "common/base/text.h"
+#include "scheduler/checkpoint/index.h"
+#include "scheduler/node/registry.h"
+#include "scheduler/team/quota.h"
+#include "scheduler/team/team.h"
+
+enum {
+    SANDBOX_ID_SIZE = 21,
+    TOKEN_SIZE = 65,
+    NODES_TRIED_MAX = 3,
+};
+
+static bool start_on_node(const Cube__Sandbox *sandbox, Cube__NodeSandbox **started,
+                          struct error *err)
+{
+    const Cube__SandboxSpec *spec = sandbox->spec;
+    Cube__NodeResources resources = CUBE__NODE_RESOURCES__INIT;
+    resources.cpus = spec->cpus;
+    resources.memory_mb = spec->memory_mib;
+    resources.disk_mb = spec->disk_mib;
+
+    Cube__NodeSandboxSpec wanted = CUBE__NODE_SANDBOX_SPEC__INIT;
+    wanted.sandbox_id = spec->id;
+    wanted.team_id = spec->team;
+    wanted.template_id = spec->build_id;
+    wanted.checkpoint_id = spec->checkpoint_id;
+    wanted.resources = &resources;
+    wanted.environment = spec->env;
+    wanted.n_environment = spec->n_env;
+    wanted.access_token = spec->access_token;
+    wanted.required_backend = spec->backend;
+    wanted.network = spec->network;
+
+    Cube__NodeCreateRequest request = CUBE__NODE_CREATE_REQUEST__INIT;
+    request.spec = &wanted;
+    return node_call(sandbox->node, &cube__node__descriptor, "Create", &request, started,
+                     &(struct rpc_options){.timeout_ms = NODE_SLOW_CALL_MS}, err);
+}
+
+static bool save_started(struct record *record, const Cube__NodeSandbox *started, const char *head,
+                         struct error *err)
+{
+    Cube__SandboxSpec spec = *record->sandbox->spec;
+    spec.backend = started->backend;
+    if (started->resources) {
+        spec.cpus = started->resources->cpus;
+        spec.memory_mib = started->resources->memory_mb;
+        spec.disk_mib = started->resources->disk_mb;
+    }
+    Cube__Sandbox next = *record->sandbox;
+    next.spec = &spec;
+    next.state = CUBE__SANDBOX_STATE__SANDBOX_STATE_RUNNING;
+    next.envd_version = started->envd_version;
+    next.started_at = clock_wall_ms();
+    next.end_at = next.started_at + next.timeout_ms;
+    return record_save_with(record, &next, *head ? CHECKPOINT_SET_HEAD(spec.id, head) : NULL, err);
+}
+
+static bool admit(const Cube__Sandbox *draft, const char **backend, struct error *err)
+{
+    const Cube__Team *team = team_find(draft->spec->team, err);
+    if (!team)
+        return false;
+    *backend = *team->backend ? team->backend : draft->spec->backend;
+    if (*draft->spec->backend && !text_equal(*backend, draft->spec->backend))
+        return error_set(err, ERROR_FORBIDDEN, "team %s may use only the %s backend, not %s",
+                         team->name, team->backend, draft->spec->backend);
+    struct usage used = usage_of_team(team->name);
+    /* A pause at the deadline cannot be refused, so room for it is asked for now. */
+    return quota_check_timeout(team, draft->timeout_ms, err) &&
+           quota_check_running(team, used, usage_of_spec(draft->spec), err) &&
+           (!draft->lifecycle->auto_pause || quota_check_paused(team, used, err));
+}
+
+/* Does not wait, so the room that it finds is still there when it takes it. Passes over the nodes
+ * in `tried`, and adds the one that it chose. */
+static struct record *reserve(const Cube__Sandbox *draft, const char **tried, size_t tried_count,
+                              struct error *err)
+{
+    struct placement_request request = {
+        .size = usage_of_spec(draft->spec),
+        .node = draft->node,
+        .avoid = tried,
+        .avoid_count = tried_count,
+    };
+    const char *node = admit(draft, &request.backend, err) ? node_place(&request, err) : NULL;
+    if (!node)
+        return NULL;
+    tried[tried_count] = node;
+
+    char id[SANDBOX_ID_SIZE], access_token[TOKEN_SIZE], traffic_token[TOKEN_SIZE] = "";
+    random_id(id, sizeof id);
+    random_hex(access_token, sizeof access_token);
+    if (draft->spec->ingress && draft->spec->ingress->private_traffic)
+        random_hex(traffic_token, sizeof traffic_token);
+    Cube__SandboxSpec spec = *draft->spec;
+    spec.id = id;
+    spec.backend = (char *)request.backend;
+    spec.access_token = access_token;
+    spec.traffic_token = traffic_token;
+    Cube__Sandbox sandbox = *draft;
+    sandbox.spec = &spec;
+    sandbox.node = (char *)node;
+    sandbox.state = CUBE__SANDBOX_STATE__SANDBOX_STATE_STARTING;
+    return record_new(&sandbox);
+}
+
+static Cube__Sandbox *repeat(const struct record *record, const Cube__Sandbox *draft,
+                             struct error *err)
+{
+    if (text_equal(record->sandbox->request_digest, draft->request_digest))
+        return message_copy(record->sandbox);
+    error_format(err, ERROR_CONFLICT, "this Idempotency-Key was used for a different request");
+    return NULL;
+}
+
+Cube__Sandbox *create_sandbox(const Cube__Sandbox *draft, const char *head, struct error *err)
+{
+    const char *nodes[NODES_TRIED_MAX] = {0};
+    for (size_t tried = 0; tried < NODES_TRIED_MAX; tried++) {
+        auto_record struct record *record =
+            record_lock_repeat(draft->spec->team, draft->idempotency_key);
+        if (record)
+            return repeat(record, draft, err);
+        /* With no other node to try, the last refusal is the cause to report. */
+        record = reserve(draft, nodes, tried, tried == 0 ? err : NULL);
+        if (!record)
+            return NULL;
+
+        auto_message Cube__NodeSandbox *started = NULL;
+        if (start_on_node(record->sandbox, &started, err)) {
+            if (!save_started(record, started, head, err))
+                return NULL;
+            const Cube__Sandbox *sandbox = record->sandbox;
+            log_info("sandbox %s of team %s started from %s on node %s", sandbox->spec->id,
+                     sandbox->spec->team, sandbox->alias, sandbox->node);
+            return message_copy(sandbox);
+        }
+        log_warn("sandbox %s did not start on node %s: %s", record->sandbox->spec->id,
+                 record->sandbox->node, err->message);
+        if (err->code != ERROR_UNAVAILABLE)
+            return NULL;
+    }
+    return NULL;
+}

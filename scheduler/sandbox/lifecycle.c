@@ -1,0 +1,165 @@
+#include "scheduler/sandbox/lifecycle.h"
+
+#include "common/base/clock.h"
+#include "common/base/log.h"
+#include "scheduler/node/registry.h"
+#include "scheduler/team/quota.h"
+#include "scheduler/team/team.h"
+
+enum {
+    /* The least that a sandbox woken by traffic is given, so that it can answer. */
+    WAKE_TIMEOUT_MS = 300000
+};
+
+static bool call_node(const struct record *record, const char *method, const void *request,
+                      void *reply, struct error *err)
+{
+    return node_call(record->sandbox->node, &cube__node__descriptor, method, request, reply,
+                     &(struct rpc_options){.timeout_ms = NODE_SLOW_CALL_MS}, err);
+}
+
+static Cube__NodeSandboxRef node_ref(const struct record *record)
+{
+    Cube__NodeSandboxRef ref = CUBE__NODE_SANDBOX_REF__INIT;
+    ref.sandbox_id = record->sandbox->spec->id;
+    return ref;
+}
+
+bool lifecycle_require_running(const struct record *record, const char *action, struct error *err)
+{
+    return !record_is_paused(record) ||
+           error_set(err, ERROR_CONFLICT, "sandbox %s is paused: resume it to %s",
+                     record->sandbox->spec->id, action);
+}
+
+bool lifecycle_kill(struct record *record, struct error *err)
+{
+    /* The node goes first so that its room is free once the record's is. */
+    Cube__NodeSandboxRef ref = node_ref(record);
+    struct error node_err;
+    if (!node_call(record->sandbox->node, &cube__node__descriptor, "Kill", &ref, NULL, NULL,
+                   &node_err))
+        log_warn("sandbox %s will end when its node is back: %s", ref.sandbox_id, node_err.message);
+    if (!record_remove(record, err))
+        return false;
+    log_info("sandbox %s was killed", ref.sandbox_id);
+    return true;
+}
+
+static bool save_paused(struct record *record, bool memory_kept, struct error *err)
+{
+    const Cube__NodeInfo *node = node_info(record->sandbox->node);
+    Cube__Sandbox next = *record->sandbox;
+    next.state = CUBE__SANDBOX_STATE__SANDBOX_STATE_PAUSED;
+    next.end_at = clock_wall_ms();
+    if (!memory_kept)
+        next.saved = CUBE__SAVED_STATE__SAVED_STATE_FILES;
+    else if (node && node->keeps_memory)
+        next.saved = CUBE__SAVED_STATE__SAVED_STATE_MEMORY;
+    else
+        next.saved = CUBE__SAVED_STATE__SAVED_STATE_FROZEN;
+    if (!record_save(record, &next, err))
+        return false;
+    log_info("sandbox %s was paused", record->sandbox->spec->id);
+    return true;
+}
+
+static bool save_resumed(struct record *record, int64_t timeout_ms,
+                         const Cube__Lifecycle *lifecycle, struct error *err)
+{
+    Cube__Sandbox next = *record->sandbox;
+    next.state = CUBE__SANDBOX_STATE__SANDBOX_STATE_RUNNING;
+    next.saved = CUBE__SAVED_STATE__SAVED_STATE_NONE;
+    next.lifecycle = (Cube__Lifecycle *)lifecycle;
+    next.timeout_ms = timeout_ms;
+    next.end_at = clock_wall_ms() + timeout_ms;
+    if (!record_save(record, &next, err))
+        return false;
+    log_info("sandbox %s was resumed", record->sandbox->spec->id);
+    return true;
+}
+
+bool lifecycle_pause(struct record *record, bool files_only, struct error *err)
+{
+    Cube__NodePauseRequest request = CUBE__NODE_PAUSE_REQUEST__INIT;
+    request.sandbox_id = record->sandbox->spec->id;
+    request.files_only = files_only;
+    auto_message Cube__NodeSandbox *paused = NULL;
+    return call_node(record, "Pause", &request, &paused, err) &&
+           save_paused(record, paused->memory_kept, err);
+}
+
+bool lifecycle_resume(struct record *record, int64_t timeout_ms, const Cube__Lifecycle *lifecycle,
+                      struct error *err)
+{
+    const Cube__SandboxSpec *spec = record->sandbox->spec;
+    const Cube__Team *team = team_find(spec->team, err);
+    struct placement_request place = {
+        .size = usage_of_spec(spec),
+        .backend = team ? team->backend : "",
+        .node = record->sandbox->node,
+    };
+    if (!team || !quota_check_timeout(team, timeout_ms, err) ||
+        !quota_check_running(team, usage_of_team(team->name), place.size, err) ||
+        !node_place(&place, err))
+        return false;
+    record_reserve(record);
+    Cube__NodeSandboxRef ref = node_ref(record);
+    return call_node(record, "Resume", &ref, NULL, err) &&
+           save_resumed(record, timeout_ms, lifecycle, err);
+}
+
+bool lifecycle_set_timeout(struct record *record, int64_t timeout_ms, bool only_extend,
+                           struct error *err)
+{
+    const Cube__Team *team = team_find(record->sandbox->spec->team, err);
+    if (!team || !quota_check_timeout(team, timeout_ms, err) ||
+        !lifecycle_require_running(record, "set its timeout", err))
+        return false;
+    Cube__Sandbox next = *record->sandbox;
+    next.timeout_ms = timeout_ms;
+    next.end_at = clock_wall_ms() + timeout_ms;
+    if (only_extend && next.end_at <= record->sandbox->end_at)
+        return true;
+    return record_save(record, &next, err);
+}
+
+void lifecycle_expire(struct record *record)
+{
+    const Cube__Lifecycle *lifecycle = record->sandbox->lifecycle;
+    struct error err;
+    bool ok = lifecycle->auto_pause && !record_is_paused(record)
+                  ? lifecycle_pause(record, lifecycle->files_only, &err)
+                  : lifecycle_kill(record, &err);
+    if (!ok)
+        log_warn("sandbox %s is past its deadline: %s", record->sandbox->spec->id, err.message);
+}
+
+static int64_t wake_timeout(const Cube__Sandbox *sandbox)
+{
+    const Cube__Team *team = team_find(sandbox->spec->team, NULL);
+    int64_t timeout_ms = MAX(sandbox->timeout_ms, WAKE_TIMEOUT_MS);
+    int64_t limit_ms = team ? team->quota->timeout_seconds * 1000 : 0;
+    return limit_ms ? MIN(timeout_ms, limit_ms) : timeout_ms;
+}
+
+bool lifecycle_adopt(struct record *record, const Cube__NodeSandbox *actual, struct error *err)
+{
+    if (actual->state == CUBE__NODE_SANDBOX_STATE__NODE_STATE_PAUSED)
+        return save_paused(record, actual->memory_kept, err);
+    return save_resumed(record, wake_timeout(record->sandbox), record->sandbox->lifecycle, err);
+}
+
+Cube__Sandbox *lifecycle_wake(const char *id, struct error *err)
+{
+    auto_record struct record *record = record_lock(NULL, id, err);
+    if (!record)
+        return NULL;
+    const Cube__Sandbox *sandbox = record->sandbox;
+    const Cube__Team *team = team_find(sandbox->spec->team, NULL);
+    bool wakes = record_is_paused(record) && sandbox->lifecycle->auto_resume &&
+                 sandbox->saved != CUBE__SAVED_STATE__SAVED_STATE_FILES && team && !team->disabled;
+    if (wakes && !lifecycle_resume(record, wake_timeout(sandbox), sandbox->lifecycle, err))
+        return NULL;
+    return message_copy(record->sandbox);
+}

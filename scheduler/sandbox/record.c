@@ -1,0 +1,245 @@
+#include "scheduler/sandbox/record.h"
+
+#include "common/base/alloc.h"
+#include "common/base/clock.h"
+#include "common/base/text.h"
+#include "common/loop/loop.h"
+
+enum {
+    DUE_RETRY_MS = 5000,
+    /* Deadlines are on the wall clock and timers are not, so long ones are checked on the way. */
+    ALARM_MAX_MS = 60000,
+};
+
+#define NEVER INT64_MAX
+
+static const char *const schema[] = {
+    "CREATE TABLE sandboxes (id TEXT PRIMARY KEY, record BLOB NOT NULL)",
+};
+
+static struct table by_id, by_key;
+static void (*due_handler)(struct record *record);
+
+static char *repeat_key(const char *team, const char *key)
+{
+    return xasprintf("%s/%s", team, key);
+}
+
+static void charge(struct record *record, struct usage usage)
+{
+    const Cube__Sandbox *sandbox = record->sandbox;
+    usage_change(sandbox->spec->team, sandbox->node, &record->charged, &usage);
+    record->charged = usage;
+}
+
+static void charge_for_state(struct record *record)
+{
+    charge(record, record_is_paused(record) ? (struct usage){.paused = 1}
+                                            : usage_of_spec(record->sandbox->spec));
+}
+
+void record_reserve(struct record *record)
+{
+    charge(record, usage_of_spec(record->sandbox->spec));
+}
+
+static int64_t time_until_due(const struct record *record)
+{
+    const Cube__Sandbox *sandbox = record->sandbox;
+    int64_t retention = record_is_paused(record) ? sandbox->lifecycle->paused_retention_ms : 0;
+    if (record_is_starting(record) || (record_is_paused(record) && retention == 0))
+        return NEVER;
+    return sandbox->end_at + retention - clock_wall_ms();
+}
+
+static void set_alarm(struct record *record, int64_t at_least_ms)
+{
+    int64_t left = time_until_due(record);
+    struct timeval interval = loop_interval(MAX(MIN(left, ALARM_MAX_MS), at_least_ms));
+    if (left == NEVER)
+        evtimer_del(record->alarm);
+    else
+        evtimer_add(record->alarm, &interval);
+}
+
+static void release(struct record *record)
+{
+    if (--record->references > 0)
+        return;
+    event_free(record->alarm);
+    message_free(record->sandbox);
+    free(record);
+}
+
+static void check_due(void *argument)
+{
+    auto_record struct record *record = argument;
+    task_mutex_lock(&record->lock);
+    if (!record->removed && time_until_due(record) <= 0)
+        due_handler(record);
+    if (!record->removed)
+        set_alarm(record, time_until_due(record) <= 0 ? DUE_RETRY_MS : 0);
+}
+
+static void on_alarm(evutil_socket_t fd, short events, void *argument)
+{
+    (void)fd;
+    (void)events;
+    struct record *record = argument;
+    record->references++;
+    task_start(check_due, record);
+}
+
+/* Takes the message. The table holds one reference. */
+static struct record *enter(Cube__Sandbox *sandbox)
+{
+    struct record *record = xnew(struct record);
+    record->sandbox = sandbox;
+    record->references = 1;
+    record->alarm = evtimer_new(loop_base(), on_alarm, record);
+    table_put(&by_id, sandbox->spec->id, record);
+    auto_free char *key = repeat_key(sandbox->spec->team, sandbox->idempotency_key);
+    table_put(&by_key, key, record);
+    charge_for_state(record);
+    set_alarm(record, 0);
+    return record;
+}
+
+/* The caller holds a reference besides the table's. */
+static void leave(struct record *record)
+{
+    const Cube__Sandbox *sandbox = record->sandbox;
+    auto_free char *key = repeat_key(sandbox->spec->team, sandbox->idempotency_key);
+    table_remove(&by_key, key);
+    table_remove(&by_id, sandbox->spec->id);
+    charge(record, (struct usage){0});
+    evtimer_del(record->alarm);
+    record->removed = true;
+    record->references--;
+}
+
+bool records_start(void (*on_due)(struct record *record), struct error *err)
+{
+    due_handler = on_due;
+    if (!store_migrate("sandbox", schema, ARRAY_SIZE(schema), err))
+        return false;
+    auto_rows struct store_rows rows = store_read(SQL("SELECT id, record FROM sandboxes"));
+    while (store_next(&rows)) {
+        auto_message Cube__Sandbox *sandbox = store_message(&rows, 1, &cube__sandbox__descriptor);
+        if (!sandbox || !sandbox->spec || !sandbox->lifecycle)
+            return error_set(err, ERROR_CORRUPT, "the stored record of sandbox %s is damaged",
+                             store_text(&rows, 0));
+        enter(take_pointer(&sandbox));
+    }
+    return store_done(&rows, err);
+}
+
+static struct record *not_found(const char *id, struct error *err)
+{
+    error_format(err, ERROR_NOT_FOUND, "sandbox %.64s was not found", id);
+    return NULL;
+}
+
+struct record *record_find(const char *team, const char *id, struct error *err)
+{
+    struct record *record = table_get(&by_id, id);
+    if (!record || record_is_starting(record) ||
+        (team && !text_equal(record->sandbox->spec->team, team)))
+        return not_found(id, err);
+    return record;
+}
+
+/* False if the record was removed during the wait. */
+static bool acquire(struct record *record)
+{
+    record->references++;
+    task_mutex_lock(&record->lock);
+    if (!record->removed)
+        return true;
+    record_unlock(record);
+    return false;
+}
+
+struct record *record_lock(const char *team, const char *id, struct error *err)
+{
+    struct record *record = record_find(team, id, err);
+    return record && acquire(record) ? record : not_found(id, err);
+}
+
+struct record *record_lock_ref(const Cube__SandboxRef *ref, struct error *err)
+{
+    return ref ? record_lock(ref->team, ref->id, err) : not_found("", err);
+}
+
+bool record_try_lock(struct record *record)
+{
+    return !record->lock.locked && acquire(record);
+}
+
+struct record *record_lock_repeat(const char *team, const char *key)
+{
+    auto_free char *name = repeat_key(team, key);
+    for (;;) {
+        struct record *record = table_get(&by_key, name);
+        if (!record || acquire(record))
+            return record;
+    }
+}
+
+struct record *record_new(const Cube__Sandbox *sandbox)
+{
+    struct record *record = enter(message_copy(sandbox));
+    record->references++;
+    task_mutex_lock(&record->lock);
+    return record;
+}
+
+void record_unlock(struct record *record)
+{
+    if (!record)
+        return;
+    if (!record->removed && record_is_starting(record))
+        leave(record);
+    else if (!record->removed)
+        charge_for_state(record);
+    task_mutex_unlock(&record->lock);
+    release(record);
+}
+
+bool record_save_with(struct record *record, const Cube__Sandbox *next,
+                      const struct store_statement *also, struct error *err)
+{
+    auto_message Cube__Sandbox *copy = message_copy(next);
+    const struct store_statement *statements[] = {
+        SQL("INSERT INTO sandboxes VALUES (?, ?) ON CONFLICT DO UPDATE SET record = ?2",
+            copy->spec->id, sql_message(copy)),
+        also,
+    };
+    if (!store_write_all(statements, also ? 2 : 1, NULL, err))
+        return false;
+    charge(record, (struct usage){0});
+    message_free(record->sandbox);
+    record->sandbox = take_pointer(&copy);
+    charge_for_state(record);
+    set_alarm(record, 0);
+    return true;
+}
+
+bool record_save(struct record *record, const Cube__Sandbox *next, struct error *err)
+{
+    return record_save_with(record, next, NULL, err);
+}
+
+bool record_remove(struct record *record, struct error *err)
+{
+    if (!store_write(SQL("DELETE FROM sandboxes WHERE id = ?", record->sandbox->spec->id), NULL,
+                     err))
+        return false;
+    leave(record);
+    return true;
+}
+
+const struct table *record_table(void)
+{
+    return &by_id;
+}

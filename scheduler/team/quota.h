@@ -1,0 +1,12 @@
+/* Whether a team may have more. Being over a quota is ERROR_QUOTA, which names it. */
+#pragma once
+
+#include "common/base/error.h"
+#include "scheduler/sandbox/usage.h"
+
+bool quota_check_running(const Cube__Team *team, struct usage used, struct usage more,
+                         struct error *err);
+bool quota_check_paused(const Cube__Team *team, struct usage used, struct error *err);
+bool quota_check_snapshots(const Cube__Team *team, int64_t count, struct error *err);
+/* ERROR_INVALID, since asking again cannot help. */
+bool quota_check_timeout(const Cube__Team *team, int64_t timeout_ms, struct error *err);
