@@ -4,7 +4,7 @@
 #include "common/base/text.h"
 
 /* The strongest isolation comes first. */
-static const struct backend *const backends[] = {&backend_container};
+static const struct backend *const backends[] = {&backend_microvm, &backend_container};
 
 static const struct backend *current;
 
