@@ -5,6 +5,7 @@
 #include "common/rpc/client.h"
 #include "scheduler/checkpoint/service.h"
 #include "scheduler/node/registry.h"
+#include "scheduler/route/service.h"
 #include "scheduler/sandbox/reconcile.h"
 #include "scheduler/sandbox/service.h"
 #include "scheduler/store/store.h"
@@ -21,6 +22,7 @@ static bool (*const modules[])(struct rpc_server *server, struct error *err) = {
     sandboxes_start,   //
     checkpoints_start, //
     catalogue_start,   //
+    routes_start,      //
     reconcile_start,   //
 };
 

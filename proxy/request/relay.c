@@ -52,7 +52,7 @@ static bool report(struct visit *visit, struct error *err)
         message = xasprintf("The sandbox is running but port is not open: nothing listens on %u",
                             visit->address.port);
     else if (err->code == ERROR_NOT_FOUND)
-        message = xasprintf("The sandbox was not found: %s is paused, has ended or never was", id);
+        message = xstrdup("The sandbox was not found");
     else if (err->code != ERROR_UNAVAILABLE)
         status = error_http_status(err->code);
     return refuse(visit, status, message ? message : err->message, err);

@@ -48,14 +48,14 @@ void http_begin(struct http_exchange *exchange, int status, int64_t length)
     exchange->status = status;
     exchange->reply_length = length;
     exchange->bodiless = never_has_body || (method && text_equal(method, "HEAD"));
+    if (!http_headers_get(&exchange->reply, "Date"))
+        http_headers_add(&exchange->reply, "Date", current_date());
     http_headers_remove(&exchange->reply, "Content-Length");
     if (length != HTTP_LENGTH_UNKNOWN && !never_has_body) {
         char digits[24];
         text_format(digits, sizeof(digits), "%" PRId64, length);
         http_headers_add(&exchange->reply, "Content-Length", digits);
     }
-    if (!http_headers_get(&exchange->reply, "Date"))
-        http_headers_add(&exchange->reply, "Date", current_date());
 }
 
 static bool write_failed(struct http_exchange *exchange, struct error *err)
