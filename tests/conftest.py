@@ -4,6 +4,7 @@ from unittest import mock
 
 import pytest
 from harness import Cluster, scaled
+from harness.host import outside_the_lab
 
 _running = []
 
@@ -12,12 +13,15 @@ def pytest_addoption(parser):
     parser.addoption("--backend", default="container", choices=["container", "microvm"])
     parser.addoption("--sanitize", action="store_true", help="use the ASan and UBSan build")
     parser.addoption("--thorough", action="store_true", help="leave out nothing for being slow")
+    parser.addoption("--on-host", action="store_true", help="only the tests marked on_host")
     parser.addoption("--old-sdk", action="store_true", help="use the oldest supported Python SDK")
 
 
 def _is_wanted(item, option):
     marked = item.get_closest_marker
     if option.old_sdk and not marked("old_sdk"):
+        return False
+    if option.on_host and not marked("on_host") or outside_the_lab() and marked("on_host"):
         return False
     if option.thorough:
         return True

@@ -7,21 +7,20 @@ import select
 import shutil
 import signal
 import ssl
-import subprocess
-import tempfile
-from pathlib import Path
 
 import httpx
 
+from .host import FIRST_CLUSTER_PORT, ROOT, ThisMachine, cluster_host
 from .waiting import scaled
 
-ROOT = Path(__file__).resolve().parents[2]
 PROGRAMS = ["cube-scheduler", "cube-vswitch", "cube-nodelet", "cube-proxy", "cube-api"]
 
 # Tests have a network namespace to themselves, so every port is free.
-_ports = itertools.count(20000, 10)
+_ports = itertools.count(FIRST_CLUSTER_PORT, 10)
 # What cubectl env sets, which one cluster must not take from another.
 _CLIENT_VARIABLES = re.compile(r"E2B_.*|NODE_EXTRA_CA_CERTS")
+# The others are clients of the API, and run wherever the test does.
+_HOST_COMMANDS = {"up", "down", "status"}
 _inherited = {k: v for k, v in os.environ.items() if not _CLIENT_VARIABLES.fullmatch(k)}
 
 
@@ -36,7 +35,8 @@ class Cluster:
         assert os.environ.get("CUBE_TEST_ENCLOSED"), "use tests/pytest or tests/bench"
         self.backend = backend
         self.bin = ROOT / ("build/sanitize/bin" if sanitize else "build/bin")
-        self.home = Path(tempfile.mkdtemp(prefix="cube-"))
+        self._host = cluster_host()
+        self.home = self._host.make_home(backend)
         self.home.chmod(0o711)
         self.port = next(_ports)
         self.api_url = f"http://127.0.0.1:{self.port}"
@@ -75,14 +75,17 @@ class Cluster:
     def ctl(self, *arguments, check=True, env=None, **options):
         """Runs cubectl, and returns the finished process with its output as text."""
         options = {"text": True, "timeout": scaled(600)} | options
-        done = subprocess.run(
-            [self.bin / "cubectl", *map(str, arguments)],
-            env=self.env | (env or {}),
-            capture_output=True,
-            **options,
-        )
+        host = self._host if set(arguments[:1]) & _HOST_COMMANDS else ThisMachine()
+        command = [self.bin / "cubectl", *map(str, arguments)]
+        done = host.run(command, self.env | (env or {}), **options)
         assert not check or done.returncode == 0, f"cubectl {arguments}: {done.stderr}"
         return done
+
+    def shell(self, script, check=True):
+        """Runs a script on the cluster's machine, with $CUBE_HOME set, and returns its output."""
+        done = self._host.run(["sh", "-ec", script], self.env, text=True, timeout=scaled(600))
+        assert not check or done.returncode == 0, f"{script}: {done.stderr}"
+        return done.stdout
 
     def up(self):
         """Starts the daemons that are not running."""
@@ -97,10 +100,17 @@ class Cluster:
         return self._http.request(method, self.api_url + path, headers=headers, **options)
 
     def pid(self, program):
+        assert not self._host.is_remote, "the daemon is in the lab: mark the test on_host"
         return int((self.home / f"run/{_full_name(program)}.pid").read_text())
 
     def kill(self, program, number=signal.SIGKILL):
         """Ends a daemon, and returns once it is gone."""
+        if self._host.is_remote:
+            self.shell(
+                f'pid=$(cat "$CUBE_HOME/run/{_full_name(program)}.pid"); kill -{int(number)} $pid\n'
+                "while [ -e /proc/$pid ]; do sleep 0.1; done"
+            )
+            return
         with contextlib.closing(os.fdopen(os.pidfd_open(self.pid(program)))) as process:
             signal.pidfd_send_signal(process.fileno(), number)
             assert select.select([process], [], [], scaled(60))[0], f"{program} does not end"
