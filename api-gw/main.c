@@ -3,6 +3,7 @@
 #include "api-gw/frame/status.h"
 #include "api-gw/sandbox/routes.h"
 #include "api-gw/team/routes.h"
+#include "api-gw/volume/routes.h"
 #include "common/loop/daemon.h"
 
 static bool start(struct error *err)
@@ -14,6 +15,7 @@ static bool start(struct error *err)
     checkpoint_routes_add();
     team_routes_add();
     key_routes_add();
+    volume_routes_add();
     return gateway_start(err);
 }
 

@@ -13,6 +13,7 @@
 #include "scheduler/team/team.h"
 #include "scheduler/template/builds.h"
 #include "scheduler/template/catalogue.h"
+#include "scheduler/volume/service.h"
 
 /* In order: a module may use those above it. */
 static bool (*const modules[])(struct rpc_server *server, struct error *err) = {
@@ -23,12 +24,13 @@ static bool (*const modules[])(struct rpc_server *server, struct error *err) = {
     checkpoints_start, //
     catalogue_start,   //
     routes_start,      //
+    volumes_start,     //
     reconcile_start,   //
 };
 
 static bool configure(struct error *err)
 {
-    return builds_configure(err);
+    return builds_configure(err) && volumes_configure(err);
 }
 
 static bool start(struct error *err)

@@ -4,6 +4,7 @@
 
 #include "api-gw/frame/field.h"
 #include "api-gw/sandbox/view.h"
+#include "api-gw/volume/mounts.h"
 #include "common/base/alloc.h"
 #include "common/base/random.h"
 #include "common/base/text.h"
@@ -32,7 +33,7 @@ static const struct field sandbox_fields[] = {
     {"pausedRetentionSeconds", FIELD_INT, 1, INT32_MAX, false},
     {"network", .type = FIELD_OBJECT},
     {"allow_internet_access", .type = FIELD_BOOL},
-    {"volumeMounts", FIELD_ARRAY, .max = 0},
+    {"volumeMounts", FIELD_ARRAY, .max = VOLUME_MOUNTS_MAX},
     /* Every sandbox has a token. */
     {"secure", .type = FIELD_BOOL},
     /* The SDK starts the MCP gateway itself, with a command. */
@@ -162,9 +163,11 @@ Cube__Sandbox *create_parse(json_t *body, const char *team, int64_t default_time
 
     json_t *network = json_object_get(body, "network");
     auto_json json_t *ingress_json = json_object();
+    struct volume_mounts mounts;
     if (!create_check_backend(spec.backend, err) || !check_env(&spec, err) ||
         !check_bytes("metadata", metadata, sandbox.n_metadata, METADATA_BYTES_MAX, err) ||
         !read_lifecycle(body, &lifecycle, err) ||
+        !volume_mounts_parse(json_object_get(body, "volumeMounts"), &mounts, &spec, err) ||
         !read_ingress(network, ingress_json, &ingress, err) ||
         !fields_check(network, "network", NULL, 0, err))
         return NULL;

@@ -2,6 +2,7 @@
 
 #include "api-gw/frame/field.h"
 #include "api-gw/frame/gateway.h"
+#include "api-gw/volume/mounts.h"
 
 Cube__SandboxRef sandbox_ref(const struct api_request *request)
 {
@@ -50,11 +51,12 @@ json_t *sandbox_view_listed(const Cube__Sandbox *sandbox)
     json_t *view = view_identity(sandbox);
     json_object_update_new(
         view,
-        json_pack("{ss so so sI sI sI so s[]}", "state", paused ? "paused" : "running", "startedAt",
+        json_pack("{ss so so sI sI sI so so}", "state", paused ? "paused" : "running", "startedAt",
                   field_from_time(sandbox->started_at), "endAt", field_from_time(sandbox->end_at),
                   "cpuCount", (json_int_t)spec->cpus, "memoryMB", (json_int_t)spec->memory_mib,
                   "diskSizeMB", (json_int_t)spec->disk_mib, "metadata",
-                  field_from_pairs(sandbox->metadata, sandbox->n_metadata), "volumeMounts"));
+                  field_from_pairs(sandbox->metadata, sandbox->n_metadata), "volumeMounts",
+                  volume_mounts_json(spec)));
     if (paused)
         set_text(view, "savedState", saved_state_name(sandbox->saved));
     return view;

@@ -217,13 +217,8 @@ static bool remove_entries(int folder, int *child)
     return true;
 }
 
-bool tree_remove(const char *path, struct error *err)
+bool folder_empty(const char *path, struct error *err)
 {
-    if (unlink(path) == 0 || errno == ENOENT || (errno == EISDIR && rmdir(path) == 0))
-        return true;
-    if (errno != ENOTEMPTY && errno != EEXIST)
-        return error_from_errno(err, "remove %s", path);
-
     /* One descriptor walks down and up, so that depth costs no stack. The way back is checked, in
      * case a folder was moved meanwhile. */
     auto_close int folder = open(path, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
@@ -237,7 +232,7 @@ bool tree_remove(const char *path, struct error *err)
         if (next >= 0) {
             array_append(parents, depth, status.st_ino);
         } else if (depth == 0) {
-            return rmdir(path) == 0 || error_from_errno(err, "remove %s", path);
+            return true;
         } else {
             next = openat(folder, "..", O_PATH | O_DIRECTORY | O_CLOEXEC);
             if (next >= 0 && (fstat(next, &status) < 0 || status.st_ino != parents[--depth])) {
@@ -248,4 +243,14 @@ bool tree_remove(const char *path, struct error *err)
         close_fd(&folder);
         folder = next;
     }
+}
+
+bool tree_remove(const char *path, struct error *err)
+{
+    if (unlink(path) == 0 || errno == ENOENT || (errno == EISDIR && rmdir(path) == 0))
+        return true;
+    if (errno != ENOTEMPTY && errno != EEXIST)
+        return error_from_errno(err, "remove %s", path);
+    return folder_empty(path, err) &&
+           (rmdir(path) == 0 || error_from_errno(err, "remove %s", path));
 }

@@ -36,3 +36,5 @@ bool folder_make(const char *path, mode_t mode, struct error *err);
 /* Removes a file or a tree of any depth. Follows no link and enters no other file system. A
  * missing path is a success. */
 bool tree_remove(const char *path, struct error *err);
+/* The same for what a folder holds. */
+bool folder_empty(const char *path, struct error *err);

@@ -23,6 +23,14 @@ void *message_unpack(const ProtobufCMessageDescriptor *type, const void *data, s
     return protobuf_c_message_unpack(type, NULL, size, data);
 }
 
+void message_set_text(char **field, const char *text)
+{
+    char *old = *field;
+    *field = xstrdup(text);
+    if (old != protobuf_c_empty_string)
+        free(old);
+}
+
 void *message_copy(const void *message)
 {
     size_t size;

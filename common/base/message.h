@@ -20,6 +20,8 @@ static inline void cleanup_message(void *variable)
 uint8_t *message_pack(const void *message, size_t *size);
 /* NULL if the bytes are not such a message. */
 void *message_unpack(const ProtobufCMessageDescriptor *type, const void *data, size_t size);
+/* Replaces a string of an unpacked message with a copy of `text`. */
+void message_set_text(char **field, const char *text);
 /* A deep copy. */
 void *message_copy(const void *message);
 

@@ -59,7 +59,7 @@ struct backend {
     /* Lets a stopped machine run. Does nothing to a running one. */
     bool (*proceed)(struct machine *machine, struct error *err);
 
-    /* Optional. Makes a host folder appear in the running guest. It is called for each of a
+    /* Makes a host folder appear in the running guest. It is called for each of a
      * sandbox's mounts each time the sandbox gets a new machine, after the claim. A checkpoint
      * carries no mount. */
     bool (*mount)(struct machine *machine, const Cube__NodeMount *mount, struct error *err);

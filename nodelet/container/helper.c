@@ -15,18 +15,11 @@
 #include "nodelet/container/disk.h"
 #include "nodelet/container/identity.h"
 #include "nodelet/container/spec.h"
+#include "nodelet/machine/cgroup.h"
 
 enum {
     PASSED_FD = 3
 };
-
-static bool join_cgroup(struct error *err)
-{
-    for (int door = PASSED_FD + 1; fcntl(door, F_GETFD) >= 0; door++)
-        if (write(door, "0", 1) < 0 || close(door) < 0)
-            return error_from_errno(err, "join the control group");
-    return true;
-}
 
 static bool bind_file(const char *source, const char *target, struct error *err)
 {
@@ -91,7 +84,7 @@ static bool launch(int argc, char **argv, struct error *err)
     auto_free char *pid_file = xasprintf("%s/" HELPER_PID_FILE, folder);
 
     umask(022);
-    if (!join_cgroup(err))
+    if (!cgroup_pass_doors(PASSED_FD + 1, err))
         return false;
     auto_close int users = identity_make_namespace(root, err);
     if (users < 0)

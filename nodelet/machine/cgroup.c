@@ -248,6 +248,14 @@ static bool enter_work(void *argument, struct error *err)
     return true;
 }
 
+bool cgroup_pass_doors(int first, struct error *err)
+{
+    for (int door = first; fcntl(door, F_GETFD) >= 0; door++)
+        if (write(door, "0", 1) < 0 || close(door) < 0)
+            return error_from_errno(err, "join the control group");
+    return true;
+}
+
 bool cgroup_enter(struct cgroup *group, pid_t pid, struct error *err)
 {
     return task_offload(enter_work, &(struct change){.group = group, .pid = pid}, err);

@@ -37,6 +37,9 @@ enum {
 bool cgroup_open_doors(const struct cgroup *group, int doors[CGROUP_DOORS_MAX], size_t *count,
                        struct error *err);
 
+/* For that process: goes through, and closes, the doors that it has from descriptor `first` on. */
+bool cgroup_pass_doors(int first, struct error *err);
+
 /* Stops or continues every process, unseen by them. Waits until it is so. */
 bool cgroup_freeze(struct cgroup *group, bool frozen, struct error *err);
 /* Kills every process, waits for them, and removes the group. */

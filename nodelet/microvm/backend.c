@@ -7,6 +7,7 @@
 #include "nodelet/microvm/boot.h"
 #include "nodelet/microvm/chain.h"
 #include "nodelet/microvm/vmm.h"
+#include "nodelet/volume/export.h"
 
 /* Fills a machine's folder, on a worker thread. */
 struct preparation {
@@ -121,4 +122,5 @@ const struct backend backend_microvm = {
     .release = release,
     .checkpoint = checkpoint,
     .proceed = proceed,
+    .mount = volume_export,
 };

@@ -10,6 +10,7 @@
 #include "nodelet/machine/changes.h"
 #include "nodelet/network/network.h"
 #include "nodelet/pool/pool.h"
+#include "nodelet/volume/attach.h"
 
 #define RUNNING CUBE__NODE_SANDBOX_STATE__NODE_STATE_RUNNING
 #define PAUSED CUBE__NODE_SANDBOX_STATE__NODE_STATE_PAUSED
@@ -17,7 +18,6 @@
 enum {
     AGENT_TIMEOUT_MS = 5000,
     DIFF_TIMEOUT_MS = 60000,
-    MOUNTS_MAX = 32,
 };
 
 static bool check_spec(const Cube__NodeSandboxSpec *spec, struct error *err)
@@ -31,13 +31,6 @@ static bool check_spec(const Cube__NodeSandboxSpec *spec, struct error *err)
         return error_set(err, ERROR_UNSUPPORTED,
                          "the sandbox requires the %s backend, and this node runs %s",
                          spec->required_backend, backend->name);
-    if (spec->n_mounts > (backend->mount ? MOUNTS_MAX : 0))
-        return error_set(err, ERROR_INVALID, "a %s sandbox can have at most %d mounts",
-                         backend->name, backend->mount ? MOUNTS_MAX : 0);
-    for (size_t i = 0; i < spec->n_mounts; i++)
-        if (spec->mounts[i]->host_path[0] != '/' || spec->mounts[i]->guest_path[0] != '/')
-            return error_set(err, ERROR_INVALID, "the mount at %s needs absolute paths",
-                             spec->mounts[i]->guest_path);
     return true;
 }
 
@@ -45,8 +38,8 @@ static bool attach_mounts(const Cube__NodeSandboxSpec *spec, struct machine *mac
                           struct error *err)
 {
     for (size_t i = 0; i < spec->n_mounts; i++)
-        if (!backend_current()->mount(machine, spec->mounts[i], err))
-            return error_prefix(err, "mount %s", spec->mounts[i]->guest_path);
+        if (!volume_attach(machine, spec->mounts[i], err))
+            return false;
     return true;
 }
 

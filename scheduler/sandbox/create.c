@@ -35,6 +35,8 @@ static bool start_on_node(const Cube__Sandbox *sandbox, Cube__NodeSandbox **star
     wanted.access_token = spec->access_token;
     wanted.required_backend = spec->backend;
     wanted.network = spec->network;
+    wanted.mounts = spec->mounts;
+    wanted.n_mounts = spec->n_mounts;
 
     Cube__NodeCreateRequest request = CUBE__NODE_CREATE_REQUEST__INIT;
     request.spec = &wanted;

@@ -7,6 +7,7 @@
 #include "scheduler/sandbox/query.h"
 #include "scheduler/team/quota.h"
 #include "scheduler/team/team.h"
+#include "scheduler/volume/service.h"
 
 static bool serve_create(struct rpc_call *call, const void *message, void *context,
                          struct error *err)
@@ -16,8 +17,9 @@ static bool serve_create(struct rpc_call *call, const void *message, void *conte
     if (!wanted || !wanted->spec || !wanted->lifecycle || !*wanted->idempotency_key)
         return error_set(err, ERROR_INVALID, "the request does not describe a sandbox");
     auto_message Cube__Sandbox *draft = origin_draft(wanted, err);
-    auto_message Cube__Sandbox *sandbox =
-        draft ? create_sandbox(draft, draft->spec->checkpoint_id, err) : NULL;
+    if (!draft || !volumes_resolve(draft, err))
+        return false;
+    auto_message Cube__Sandbox *sandbox = create_sandbox(draft, draft->spec->checkpoint_id, err);
     return sandbox && rpc_reply(call, sandbox);
 }
 

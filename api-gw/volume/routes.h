@@ -1,0 +1,4 @@
+#pragma once
+
+/* /volumes, and /volumecontent with it. */
+void volume_routes_add(void);

@@ -1,0 +1,28 @@
+/* A volume on this node is ext4 in a sparse file, whose size is its limit: HOME/node/volumes/ID.
+ * Only the host's kernel writes those blocks; sandboxes reach it as files. It is mounted here while
+ * it is being worked on, and a sandbox that has it keeps the same file system alive by a mount of
+ * its own. Everything here waits. */
+#pragma once
+
+#include "common/loop/task.h"
+
+struct volume_image {
+    char *id;
+    char *content; /* the folder that users see */
+    char *scratch; /* on the same file system, and out of their sight */
+    struct task_mutex lock;
+    unsigned users, references;
+    bool mounted;
+};
+
+bool volume_image_create(const char *id, uint32_t size_mib, struct error *err);
+bool volume_image_delete(const char *id, struct error *err);
+
+/* Mounts it until it is closed. */
+struct volume_image *volume_image_open(const char *id, struct error *err);
+void volume_image_close(struct volume_image **image);
+
+#define auto_volume_image auto_cleanup(volume_image_close)
+
+/* Drops the mounts that an earlier nodelet left. Blocks. */
+void volume_images_unmount(void);
