@@ -22,14 +22,17 @@
 
 /* The busiest first. */
 static const uint32_t allowed_calls[] = {
-    SYS_read,        SYS_write,         SYS_epoll_wait,     SYS_epoll_pwait,  SYS_epoll_ctl,
-    SYS_futex,       SYS_readv,         SYS_writev,         SYS_recvmsg,      SYS_sendmsg,
-    SYS_recvfrom,    SYS_sendto,        SYS_preadv,         SYS_pwritev,      SYS_pread64,
-    SYS_pwrite64,    SYS_accept4,       SYS_shutdown,       SYS_close,        SYS_poll,
-    SYS_getrandom,   SYS_clock_gettime, SYS_gettimeofday,   SYS_fallocate,    SYS_ftruncate,
-    SYS_lseek,       SYS_fstat,         SYS_newfstatat,     SYS_brk,          SYS_munmap,
-    SYS_mremap,      SYS_madvise,       SYS_rt_sigprocmask, SYS_rt_sigreturn, SYS_restart_syscall,
-    SYS_getpid,      SYS_gettid,        SYS_sched_yield,    SYS_exit,         SYS_exit_group,
+    SYS_read,        SYS_write,          SYS_epoll_wait,   SYS_epoll_pwait,
+    SYS_epoll_ctl,   SYS_futex,          SYS_readv,        SYS_writev,
+    SYS_recvmsg,     SYS_sendmsg,        SYS_recvfrom,     SYS_sendto,
+    SYS_preadv,      SYS_pwritev,        SYS_pread64,      SYS_pwrite64,
+    SYS_accept4,     SYS_shutdown,       SYS_close,        SYS_poll,
+    SYS_getrandom,   SYS_clock_gettime,  SYS_gettimeofday, SYS_fallocate,
+    SYS_ftruncate,   SYS_lseek,          SYS_fstat,        SYS_newfstatat,
+    SYS_brk,         SYS_munmap,         SYS_mremap,       SYS_madvise,
+    SYS_move_pages,  SYS_rt_sigprocmask, SYS_rt_sigreturn, SYS_restart_syscall,
+    SYS_getpid,      SYS_gettid,         SYS_sched_yield,  SYS_exit,
+    SYS_exit_group,
 #ifdef __SANITIZE_ADDRESS__
     SYS_sigaltstack,
 #endif

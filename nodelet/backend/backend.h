@@ -58,6 +58,9 @@ struct backend {
                        uint64_t *size, struct error *err);
     /* Lets a stopped machine run. Does nothing to a running one. */
     bool (*proceed)(struct machine *machine, struct error *err);
+    /* Optional. The machine was started from the checkpoint in `folder` and has done what a new
+     * sandbox does. Notes there whatever makes later starts from it faster. */
+    bool (*learn)(struct machine *machine, const char *folder, struct error *err);
 
     /* Makes a host folder appear in the running guest. It is called for each of a
      * sandbox's mounts each time the sandbox gets a new machine, after the claim. A checkpoint

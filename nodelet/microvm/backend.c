@@ -70,7 +70,7 @@ static bool start(struct machine *machine, const struct machine_source *source, 
     struct preparation job = {.source = source, .folder = machine->folder};
     bool prepared = prepare(&job, machine->resources.disk_mb, err);
     auto_message Cube__MicrovmRecord *record = job.record;
-    if (!prepared || !vmm_start(machine, record, NULL, err))
+    if (!prepared || !vmm_start(machine, record, err))
         return false;
     machine->memory_restored = record->state.len > 0;
     machine->backend_state = chain_new(machine, take_pointer(&record));
@@ -110,6 +110,31 @@ static bool checkpoint(struct machine *machine, const struct checkpoint_request 
     return false;
 }
 
+struct lesson {
+    const char *checkpoint;
+    Cube__VmmReply *reply;
+};
+
+static bool store_working_set(void *argument, struct error *err)
+{
+    const struct lesson *lesson = argument;
+    auto_message Cube__MicrovmRecord *record = record_load(lesson->checkpoint, err);
+    if (!record)
+        return false;
+    message_free(record->working_set);
+    record->working_set = take_pointer(&lesson->reply->working_set);
+    return record_save(record, lesson->checkpoint, true, err);
+}
+
+static bool learn(struct machine *machine, const char *folder, struct error *err)
+{
+    Cube__VmmRequest request = CUBE__VMM_REQUEST__INIT;
+    request.action_case = CUBE__VMM_REQUEST__ACTION_WORKING_SET;
+    request.working_set = true;
+    auto_message Cube__VmmReply *reply = vmm_call(machine, &request, NULL, 0, err);
+    return reply && task_offload(store_working_set, &(struct lesson){folder, reply}, err);
+}
+
 const struct backend backend_microvm = {
     .name = "microvm",
     .keeps_memory = true,
@@ -123,4 +148,5 @@ const struct backend backend_microvm = {
     .checkpoint = checkpoint,
     .proceed = proceed,
     .mount = volume_export,
+    .learn = learn,
 };

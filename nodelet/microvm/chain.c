@@ -39,6 +39,9 @@ struct chain *chain_new(const struct machine *machine, Cube__MicrovmRecord *reco
     chain->record = record;
     free(take_pointer(&record->state.data));
     record->state.len = 0;
+    /* A later checkpoint has other pages free, so its copies will not write these same ones. */
+    if (record->working_set)
+        record->working_set->n_written = 0;
     return chain;
 }
 

@@ -143,8 +143,7 @@ static Cube__VmmReply *read_reply(int connection, int64_t timeout_ms, struct err
     return NULL;
 }
 
-bool vmm_start(struct machine *machine, const Cube__MicrovmRecord *record,
-               const Cube__VmmWorkingSet *working_set, struct error *err)
+bool vmm_start(struct machine *machine, const Cube__MicrovmRecord *record, struct error *err)
 {
     auto_cleanup(launch_free) struct launch launch = {
         .start = CUBE__VMM_START__INIT,
@@ -154,7 +153,7 @@ bool vmm_start(struct machine *machine, const Cube__MicrovmRecord *record,
     start->cpus = machine->resources.cpus;
     start->memory_mb = machine->resources.memory_mb;
     start->state = record->state;
-    start->working_set = (Cube__VmmWorkingSet *)working_set;
+    start->working_set = record->working_set;
 
     int pair[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, pair) < 0)

@@ -7,9 +7,8 @@
 #include "proto/vmm.pb-c.h"
 
 /* Starts the VMM on the files that `record` lists, which are in the machine's folder. It restores
- * the record's state if there is one, and else boots. `working_set` may be NULL. */
-bool vmm_start(struct machine *machine, const Cube__MicrovmRecord *record,
-               const Cube__VmmWorkingSet *working_set, struct error *err);
+ * the record's state if there is one, and else boots. */
+bool vmm_start(struct machine *machine, const Cube__MicrovmRecord *record, struct error *err);
 
 /* Sends a request, with descriptors if it takes any. Returns a reply to free, or NULL. A guest may
  * have taken its VMM over: the reply is bounded, and is that guest's word. */
