@@ -1,0 +1,78 @@
+#include "guest/agent/envd/access.h"
+
+#include "common/base/alloc.h"
+#include "common/base/clock.h"
+#include "common/base/encoding.h"
+#include "common/base/text.h"
+#include "guest/agent/envd/sha256.h"
+#include "guest/agent/file/path.h"
+#include "guest/agent/system/identity.h"
+
+#define TOKEN_HEADER "X-Access-Token"
+#define BASIC "Basic "
+
+bool access_check(struct http_exchange *exchange, struct error *err)
+{
+    const char *token = http_header(exchange, TOKEN_HEADER);
+    return (!text_empty(token) && text_equal_secret(token, identity_token())) ||
+           error_set(err, ERROR_UNAUTHENTICATED,
+                     "unauthorized access: " TOKEN_HEADER " is missing or wrong");
+}
+
+static const char *query_or_empty(struct http_exchange *exchange, const char *name)
+{
+    const char *value = http_query(exchange, name);
+    return value ? value : "";
+}
+
+bool access_check_signed(struct http_exchange *exchange, const char *operation, struct error *err)
+{
+    if (!text_empty(http_header(exchange, TOKEN_HEADER)) || text_empty(identity_token()))
+        return access_check(exchange, err);
+    const char *signature = http_query(exchange, "signature");
+    const char *expiry = http_query(exchange, "signature_expiration");
+    if (!signature)
+        return error_set(err, ERROR_UNAUTHENTICATED, "missing signature query parameter");
+
+    auto_free char *signed_text =
+        xasprintf("%s:%s:%s:%s%s%s", query_or_empty(exchange, "path"), operation,
+                  query_or_empty(exchange, "username"), identity_token(), expiry ? ":" : "",
+                  expiry ? expiry : "");
+    uint8_t digest[SHA256_SIZE];
+    char expected[BASE64_SIZE(SHA256_SIZE)];
+    sha256(signed_text, strlen(signed_text), digest);
+    base64_encode(expected, digest, sizeof(digest));
+    expected[strcspn(expected, "=")] = '\0';
+
+    const char *given = text_after(signature, "v1_");
+    int64_t expires = INT64_MAX;
+    if (!given || !text_equal_secret(given, expected) ||
+        (expiry && !text_to_int(expiry, INT64_MIN, INT64_MAX, &expires)))
+        return error_set(err, ERROR_UNAUTHENTICATED, "invalid signature");
+    return expires >= clock_wall_ms() / 1000 ||
+           error_set(err, ERROR_UNAUTHENTICATED, "signature is already expired");
+}
+
+bool access_account(struct http_exchange *exchange, struct account *account, struct error *err)
+{
+    const char *user = http_query(exchange, "username");
+    const char *basic = http_header(exchange, "Authorization");
+    /* A signature covers only the parameter, so it must not be possible to add a user by header. */
+    if (user || !basic || strncasecmp(basic, BASIC, strlen(BASIC)) != 0 ||
+        text_empty(http_header(exchange, TOKEN_HEADER)))
+        return identity_account(user, account, err);
+
+    basic += strlen(BASIC);
+    size_t size = 0;
+    auto_free char *decoded = xcalloc(strlen(basic) + 1, 1);
+    if (!base64_decode(decoded, &size, basic, strlen(basic)))
+        return error_set(err, ERROR_UNAUTHENTICATED, "the Authorization header is not base64");
+    decoded[strcspn(decoded, ":")] = '\0';
+    return identity_account(decoded, account, err);
+}
+
+bool access_path(const struct account *account, const char *path, char out[PATH_MAX],
+                 struct error *err)
+{
+    return path_resolve(path ? path : "", account->home, identity_directory(), out, err);
+}

@@ -1,0 +1,11 @@
+/* envd: the API that E2B's SDKs use inside a sandbox. It is served only on the channel. */
+#pragma once
+
+#include "guest/agent/connect/connect.h"
+
+/* Serves HTTP on the connection until it ends, and frees it. */
+void envd_serve(struct transport *connection);
+
+/* Its parts. */
+extern const struct connect_service envd_process_service, envd_filesystem_service;
+http_handler envd_download, envd_upload, envd_compose;

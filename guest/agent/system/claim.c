@@ -1,0 +1,186 @@
+#include "guest/agent/system/claim.h"
+
+#include <fcntl.h>
+
+#include "common/base/alloc.h"
+#include "common/base/file.h"
+#include "common/base/log.h"
+#include "common/base/random.h"
+#include "common/base/text.h"
+#include "common/loop/task.h"
+#include "guest/agent/system/identity.h"
+#include "guest/agent/system/machine.h"
+#include "guest/agent/system/network.h"
+
+enum {
+    SETTINGS_FILE_MAX = 4 << 20,
+    NONCE_SIZE = 33
+};
+
+/* Where distributions keep their bundle. The first is made if none exists. */
+static const char *const trust_stores[] = {
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/ssl/ca-bundle.pem",
+};
+
+/* For programs that would otherwise use a bundle of their own. */
+static const char *const trust_variables[] = {
+    "SSL_CERT_FILE",
+    "REQUESTS_CA_BUNDLE",
+    "NODE_EXTRA_CA_CERTS",
+};
+
+static char *read_or_empty(const char *path)
+{
+    char *text = file_read(path, SETTINGS_FILE_MAX, NULL, NULL);
+    return text ? text : xstrdup("");
+}
+
+/* Writing nothing where nothing changes keeps a restored guest's disk and memory shared. */
+static bool ensure_content(const char *path, const char *text, struct error *err)
+{
+    auto_free char *old = read_or_empty(path);
+    return text_equal(old, text) || (folder_make("/etc", 0755, err) &&
+                                     file_replace_volatile(path, text, strlen(text), 0644, err));
+}
+
+static bool ensure_part(const char *path, const char *text, struct error *err)
+{
+    auto_free char *old = read_or_empty(path);
+    if (strstr(old, text))
+        return true;
+    auto_free char *added = xasprintf("%s%s", *old && !text_ends_with(old, "\n") ? "\n" : "", text);
+    auto_close int fd = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | O_NONBLOCK, 0644);
+    return (fd >= 0 && file_write_all(fd, added, strlen(added))) ||
+           error_from_errno(err, "add to %s", path);
+}
+
+static bool write_host_name(const char *name, struct error *err)
+{
+    auto_free char *line = xasprintf("%s\n", name);
+    auto_free char *host = xasprintf("127.0.1.1\t%s\n", name);
+    return ensure_content("/etc/hostname", line, err) &&
+           ensure_part("/etc/hosts", "127.0.0.1\tlocalhost\n", err) &&
+           ensure_part("/etc/hosts", host, err);
+}
+
+static bool write_nameservers(const Cube__AgentClaim *claim, struct error *err)
+{
+    auto_free char *text = xstrdup("");
+    for (size_t i = 0; i < claim->n_nameservers; i++) {
+        auto_free char *before = text;
+        text = xasprintf("%snameserver %s\n", before, claim->nameservers[i]);
+    }
+    return ensure_content("/etc/resolv.conf", text, err);
+}
+
+static const char *find_trust_store(void)
+{
+    for (size_t i = 0; i < ARRAY_SIZE(trust_stores); i++)
+        if (file_exists(trust_stores[i]))
+            return trust_stores[i];
+    return trust_stores[0];
+}
+
+static bool write_certificates(const char *pem, const char *store, struct error *err)
+{
+    /* The copy keeps them in the bundle when update-ca-certificates makes that anew. */
+    return folder_make("/etc/ssl/certs", 0755, err) && ensure_part(store, pem, err) &&
+           folder_make("/usr/local/share/ca-certificates", 0755, err) &&
+           ensure_content("/usr/local/share/ca-certificates/cubicle.crt", pem, err);
+}
+
+struct settings_job {
+    const Cube__AgentClaim *claim;
+    const char *trust_store;
+    bool host_name, nameservers, certificates;
+};
+
+static bool write_settings(void *argument, struct error *err)
+{
+    struct settings_job *job = argument;
+    const Cube__AgentClaim *claim = job->claim;
+    if (job->certificates)
+        job->trust_store = find_trust_store();
+    return (!job->host_name || write_host_name(claim->hostname, err)) &&
+           (!job->nameservers || write_nameservers(claim, err)) &&
+           (!job->certificates ||
+            write_certificates(claim->ca_certificates, job->trust_store, err));
+}
+
+static bool differs(const char *wanted, const char *had)
+{
+    return !text_empty(wanted) && (!had || !text_equal(wanted, had));
+}
+
+/* Only what no earlier claim wrote, so that a resume costs no file access and keeps the user's
+ * edits. A full or damaged disk must not make the sandbox unreachable, so failure is only logged.
+ */
+static void update_settings(const Cube__AgentClaim *claim)
+{
+    static char *host_name, *nameserver, *certificates;
+    const char *first_server = claim->n_nameservers ? claim->nameservers[0] : NULL;
+    struct settings_job job = {
+        .claim = claim,
+        .host_name = differs(claim->hostname, host_name),
+        .nameservers = differs(first_server, nameserver),
+        .certificates = differs(claim->ca_certificates, certificates),
+    };
+    struct error err;
+    if (!job.host_name && !job.nameservers && !job.certificates)
+        return;
+    if (!task_offload(write_settings, &job, &err)) {
+        log_warn("%s", err.message);
+        return;
+    }
+    if (job.host_name) {
+        free(host_name);
+        host_name = xstrdup(claim->hostname);
+    }
+    if (job.nameservers) {
+        free(nameserver);
+        nameserver = xstrdup(first_server);
+    }
+    if (job.certificates) {
+        free(certificates);
+        certificates = xstrdup(claim->ca_certificates);
+        for (size_t i = 0; i < ARRAY_SIZE(trust_variables); i++)
+            identity_suggest(trust_variables[i], job.trust_store);
+    }
+}
+
+/* /dev is in memory on both backends, so none of this reaches a layer or a files-only snapshot. */
+static bool publish(struct error *err)
+{
+    char nonce[NONCE_SIZE];
+    random_hex(nonce, sizeof(nonce));
+    auto_json json_t *claim =
+        json_pack("{s:s,s:o}", "nonce", nonce, "environment", identity_environment_json());
+    auto_free char *text = json_dumps(claim, JSON_COMPACT);
+    return folder_make(CLAIM_FOLDER, 0755, err) &&
+           file_replace_volatile(CLAIM_FILE, text, strlen(text), 0600, err);
+}
+
+static bool update_kernel(const Cube__AgentClaim *claim, struct error *err)
+{
+    if (machine_booted() &&
+        !((!claim->entropy.len || machine_reseed(claim->entropy.data, claim->entropy.len, err)) &&
+          (!claim->wall_ns || machine_set_clock(claim->wall_ns, err)) && machine_thaw(err) &&
+          (!claim->network || network_configure(claim->network, err))))
+        return false;
+    if (!text_empty(claim->hostname) && sethostname(claim->hostname, strlen(claim->hostname)) < 0)
+        return error_from_errno(err, "set the host name to %s", claim->hostname);
+    return true;
+}
+
+bool claim_apply(const Cube__AgentClaim *claim, struct error *err)
+{
+    if (!update_kernel(claim, err) || !identity_update(claim, err))
+        return false;
+    update_settings(claim);
+    struct error failure;
+    if (!publish(&failure))
+        log_warn("%s", failure.message);
+    return true;
+}
