@@ -1,0 +1,83 @@
+#include "common/base/file.h"
+#include "common/base/text.h"
+#include "common/config/paths.h"
+#include "common/loop/daemon.h"
+#include "common/rpc/client.h"
+#include "nodelet/checkpoint/checkpoint.h"
+#include "nodelet/config/settings.h"
+#include "nodelet/container/helper.h"
+#include "nodelet/machine/cgroup.h"
+#include "nodelet/machine/files.h"
+#include "nodelet/network/network.h"
+#include "nodelet/pool/pool.h"
+#include "nodelet/sandbox/monitor.h"
+#include "nodelet/service/report.h"
+#include "nodelet/service/service.h"
+#include "nodelet/volume/attach.h"
+#include "nodelet/volume/export.h"
+#include "nodelet/volume/image.h"
+#include "nodelet/volume/service.h"
+
+static bool configure(struct error *err)
+{
+    return settings_load(err) && volume_attach_configure(err);
+}
+
+static bool open_node(struct error *err)
+{
+    auto_free char *folder = paths_in_home("node");
+    return backend_select(settings()->backend, err) && folder_make(folder, 0700, err) &&
+           cgroup_setup(err) && checkpoint_setup(err);
+}
+
+static bool start(struct error *err)
+{
+    static struct rpc_server *server;
+    server = rpc_server_new();
+    if (!open_node(err) || (backend_current()->setup && !backend_current()->setup(err)) ||
+        !network_start(server, err) || !volumes_start(server, err) || !sandbox_recover(err) ||
+        !machine_sweep(err))
+        return false;
+    files_collect();
+    service_add(server);
+    pool_start();
+    monitor_start();
+    auto_free char *url = rpc_local_url("nodelet");
+    return rpc_server_listen(server, url, err) && service_listen_tunnel(err) && report_start(err);
+}
+
+/* Sandboxes go on. A machine that is being made now is left for the next start to sweep. */
+static void stop(void)
+{
+    pool_stop();
+    machine_drain();
+}
+
+/* Recovery, once no machine is left, removes every sandbox that is not paused. */
+static bool clean(struct error *err)
+{
+    auto_free char *folder = paths_in_home("node");
+    if (!file_exists(folder))
+        return true;
+    bool cleaned = open_node(err) && machine_sweep(err) && sandbox_recover(err);
+    checkpoint_drain();
+    volume_images_unmount();
+    return cleaned && cgroup_teardown(err);
+}
+
+int main(int argc, char **argv)
+{
+    static const struct daemon nodelet = {
+        .name = "cube-nodelet",
+        .summary = "Runs the sandboxes of one host.",
+        .configure = configure,
+        .start = start,
+        .stop = stop,
+        .clean = clean,
+    };
+    if (argc > 1 && text_equal(argv[1], HELPER_OPTION))
+        helper_main(argc - 2, argv + 2);
+    if (argc > 1 && text_equal(argv[1], EXPORT_OPTION))
+        volume_export_main(argc - 2, argv + 2);
+    return daemon_main(&nodelet, argc, argv);
+}
