@@ -1,0 +1,20 @@
+#include <criterion/criterion.h>
+
+#include "api-gw/frame/rate.h"
+
+static int taken_of(int tries, struct rate *rate, int64_t now_ms)
+{
+    int taken = 0;
+    while (tries-- > 0)
+        taken += rate_take(rate, 10, now_ms * 1000000);
+    return taken;
+}
+
+Test(rate, allows_a_burst_of_one_second_and_then_the_rate)
+{
+    struct rate rate = {0};
+    cr_assert_eq(taken_of(100, &rate, 5000), 10);
+    cr_assert_eq(taken_of(100, &rate, 5099), 0);
+    cr_assert_eq(taken_of(100, &rate, 5300), 3);
+    cr_assert_eq(taken_of(100, &rate, 60000), 10);
+}
