@@ -146,13 +146,15 @@ static pid_t start_helper(const struct machine *machine, const int *fds, size_t 
     const struct container *container = machine->backend_state;
     auto_free char *runtime_root = paths_in_home("node/runtime");
     auto_free char *agent = paths_program("cube-agent");
+    /* What is in /dev/shm cannot be reclaimed, so it must never be all of the memory. */
+    auto_free char *shared_size = xasprintf("size=%um", machine->resources.memory_mb / 2);
     char loops[MACHINE_LAYERS_MAX + 1][NUMBER_SIZE];
-    const char *argv[MACHINE_LAYERS_MAX + 8] = {OWN_PROGRAM,  HELPER_OPTION, "launch",
-                                                runtime_root, machine->id,   agent};
+    const char *argv[MACHINE_LAYERS_MAX + 9] = {
+        OWN_PROGRAM, HELPER_OPTION, "launch", runtime_root, machine->id, agent, shared_size};
     for (size_t i = 0; i <= container->record.layer_count; i++) {
         text_format(loops[i], NUMBER_SIZE, "%d",
                     i ? container->layers[i - 1]->number : (int)container->record.loop_number);
-        argv[6 + i] = loops[i];
+        argv[7 + i] = loops[i];
     }
     struct process_options options = {
         .output = container->console,

@@ -73,9 +73,9 @@ static bool mount_root(char **loops, int count, int users, uid_t root, struct er
 /* Every mount is made in a namespace that only the container inherits, so all go when it does. */
 static bool launch(int argc, char **argv, struct error *err)
 {
-    const char *runtime_root = argv[0], *id = argv[1], *agent = argv[2];
+    const char *runtime_root = argv[0], *id = argv[1], *agent = argv[2], *shared_size = argv[3];
     int64_t slot;
-    if (!text_to_int(argv[3], 0, IDENTITY_SLOTS - 1, &slot))
+    if (!text_to_int(argv[4], 0, IDENTITY_SLOTS - 1, &slot))
         return error_set(err, ERROR_UNAVAILABLE, "the host has no range of user ids left");
     uid_t root = identity_root((int)slot);
     auto_free char *folder = getcwd(NULL, 0);
@@ -94,7 +94,8 @@ static bool launch(int argc, char **argv, struct error *err)
         return error_from_errno(err, "make a mount namespace");
     auto_free char *users_path = xasprintf("/proc/self/fd/%d", users);
     if (!bind_file(users_path, "users", err) || !bind_file(agent, "agent", err) ||
-        !mount_root(argv + 3, argc - 3, users, root, err) || !spec_write("config.json", err))
+        !mount_root(argv + 4, argc - 4, users, root, err) ||
+        !spec_write("config.json", shared_size, err))
         return false;
 
     execvp("crun", (char **)ARGV("crun", "--root", runtime_root, "--cgroup-manager=disabled", "run",
@@ -152,7 +153,7 @@ static bool mount_folder(char **argv, struct error *err)
 _Noreturn void helper_main(int argc, char **argv)
 {
     struct error err = {.message = HELPER_OPTION " is for the nodelet's own use"};
-    bool done = (argc >= 6 && text_equal(argv[0], "launch") && launch(argc - 1, argv + 1, &err)) ||
+    bool done = (argc >= 7 && text_equal(argv[0], "launch") && launch(argc - 1, argv + 1, &err)) ||
                 (argc == 5 && text_equal(argv[0], "mount") && mount_folder(argv + 1, &err));
     if (!done)
         fprintf(stderr, "%s\n", err.message);

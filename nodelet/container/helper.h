@@ -6,7 +6,7 @@
 
 /* `argv` starts after HELPER_OPTION, and is one of:
  *
- *   launch RUNTIME-ROOT ID AGENT DISK-LOOP LAYER-LOOP...
+ *   launch RUNTIME-ROOT ID AGENT SHM-SIZE DISK-LOOP LAYER-LOOP...
  *     In the machine's folder. Descriptor 3 is the agent's listening socket, and those that follow
  *     are the cgroup's doors. Mounts the root in a namespace of its own and becomes the OCI
  * runtime, which leaves the pid of the container's first process in HELPER_PID_FILE.

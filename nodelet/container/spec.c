@@ -1,6 +1,7 @@
 #include "nodelet/container/spec.h"
 
 #include "common/base/json.h"
+#include "common/base/text.h"
 
 static const char spec_text[] = {
 #include "nodelet/container/spec.json.inc"
@@ -10,7 +11,7 @@ static const char seccomp_text[] = {
 #include "nodelet/container/seccomp.json.inc"
 };
 
-bool spec_write(const char *path, struct error *err)
+bool spec_write(const char *path, const char *shared_size, struct error *err)
 {
     auto_json json_t *spec = json_loadb(spec_text, sizeof spec_text, JSON_DISABLE_EOF_CHECK, NULL);
     json_t *seccomp = json_loadb(seccomp_text, sizeof seccomp_text, JSON_DISABLE_EOF_CHECK, NULL);
@@ -21,6 +22,12 @@ bool spec_write(const char *path, struct error *err)
     json_t *granted = json_object_get(capabilities, "bounding");
     json_object_set(capabilities, "permitted", granted);
     json_object_set(capabilities, "effective", granted);
+
+    size_t index;
+    json_t *mount;
+    json_array_foreach (json_object_get(spec, "mounts"), index, mount)
+        if (text_equal(json_get_text(mount, "destination"), "/dev/shm"))
+            json_array_append_new(json_object_get(mount, "options"), json_string(shared_size));
     if (json_dump_file(spec, path, JSON_COMPACT) < 0)
         return error_from_errno(err, "write %s", path);
     return true;

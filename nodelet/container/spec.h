@@ -9,4 +9,5 @@
  * host that mounts both versions. */
 #define SPEC_STAGE "/sys/fs/cgroup"
 
-bool spec_write(const char *path, struct error *err);
+/* `shared_size` is the mount option that limits /dev/shm: "size=256m". */
+bool spec_write(const char *path, const char *shared_size, struct error *err);
