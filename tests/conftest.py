@@ -3,7 +3,7 @@ import os
 from unittest import mock
 
 import pytest
-from harness import Cluster, scaled
+from harness import Api, Cluster, scaled
 from harness.host import outside_the_lab
 
 _running = []
@@ -95,3 +95,18 @@ def sandbox(cluster):
     box = Sandbox.create(timeout=3600, request_timeout=scaled(120))
     yield box
     cluster.api("DELETE", f"/sandboxes/{box.sandbox_id}")
+
+
+@pytest.fixture(scope="session")
+def operator(cluster):
+    """A checked client of the shared cluster, with the key that manages it."""
+    return Api(cluster)
+
+
+@pytest.fixture
+def team(operator):
+    """The same for a new team, so its lists hold only what this test made."""
+    client = operator.new_team()
+    yield client
+    for sandbox_id in client.sandbox_ids():
+        client.send("DELETE", f"/sandboxes/{sandbox_id}")

@@ -30,7 +30,7 @@ static const struct field sandbox_fields[] = {
     {"autoPause", .type = FIELD_BOOL},
     {"autoPauseMemory", .type = FIELD_BOOL},
     {"autoResume", .type = FIELD_OBJECT},
-    {"pausedRetentionSeconds", FIELD_INT, 1, INT32_MAX, false},
+    {"pausedRetentionSeconds", FIELD_INT, 1, SANDBOX_RETENTION_MAX, false},
     {"network", .type = FIELD_OBJECT},
     {"allow_internet_access", .type = FIELD_BOOL},
     {"volumeMounts", FIELD_ARRAY, .max = VOLUME_MOUNTS_MAX},
@@ -47,6 +47,7 @@ static const struct field auto_resume_fields[] = {
 
 static const struct field ingress_fields[] = {
     {"allowPublicTraffic", .type = FIELD_BOOL},
+    {"exposeLocalhostPorts", .type = FIELD_BOOL},
     {"maskRequestHost", FIELD_TEXT, 0, 255, false},
     {"httpsPorts", FIELD_ARRAY, .max = HTTPS_PORTS_MAX},
 };
@@ -116,6 +117,9 @@ static bool read_ingress(json_t *network, json_t *own, Cube__Ingress *ingress, s
     }
     if (!fields_check(own, "network", ingress_fields, ARRAY_SIZE(ingress_fields), err))
         return false;
+    if (!field_bool(own, "exposeLocalhostPorts", true))
+        return error_set(err, ERROR_INVALID,
+                         "network.exposeLocalhostPorts: false is not supported by this server");
     ingress->private_traffic = !field_bool(own, "allowPublicTraffic", true);
     ingress->mask_host = (char *)json_get_text(own, "maskRequestHost");
     if (!is_host_mask(ingress->mask_host))

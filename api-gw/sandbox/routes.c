@@ -121,9 +121,14 @@ static bool resume_sandbox(struct api_request *request, struct error *err)
 
 static bool pause_sandbox(struct api_request *request, struct error *err)
 {
-    static const struct field memory = {"memory", .type = FIELD_BOOL};
-    if (!fields_check(request->body, "", &memory, 1, err))
+    static const struct field fields[] = {
+        {"memory", .type = FIELD_BOOL},
+        {"requireHealthyGuest", .type = FIELD_BOOL},
+    };
+    if (!fields_check(request->body, "", fields, ARRAY_SIZE(fields), err))
         return false;
+    if (field_bool(request->body, "requireHealthyGuest", false))
+        return error_set(err, ERROR_INVALID, "requireHealthyGuest is not supported by this server");
     Cube__SandboxRef ref = sandbox_ref(request);
     Cube__SandboxPauseRequest message = CUBE__SANDBOX_PAUSE_REQUEST__INIT;
     message.ref = &ref;
@@ -133,6 +138,19 @@ static bool pause_sandbox(struct api_request *request, struct error *err)
         return false;
     api_reply_header(request, "Cube-Saved-State", saved_state_name(sandbox->saved));
     return api_reply(request, 204, NULL);
+}
+
+static bool set_retention(struct api_request *request, struct error *err)
+{
+    static const struct field seconds = {"pausedRetentionSeconds", FIELD_INT, 1,
+                                         SANDBOX_RETENTION_MAX, false};
+    if (!fields_check(request->body, "", &seconds, 1, err))
+        return false;
+    Cube__SandboxRef ref = sandbox_ref(request);
+    Cube__SandboxRetentionRequest message = CUBE__SANDBOX_RETENTION_REQUEST__INIT;
+    message.ref = &ref;
+    message.paused_retention_ms = field_int(request->body, seconds.name, 0) * 1000;
+    return call("SetRetention", &message, NULL, err) && api_reply(request, 204, NULL);
 }
 
 static const struct api_route routes[] = {
@@ -146,6 +164,7 @@ static const struct api_route routes[] = {
     {"POST", "/v2/sandboxes/{sandboxID}/connect", API_WRITE, API_JSON, connect_sandbox},
     {"POST", "/sandboxes/{sandboxID}/resume", API_WRITE, API_JSON, resume_sandbox},
     {"POST", "/sandboxes/{sandboxID}/pause", API_WRITE, API_JSON, pause_sandbox},
+    {"PUT", "/sandboxes/{sandboxID}/paused-retention", API_WRITE, API_JSON, set_retention},
 };
 
 void sandbox_routes_add(void)

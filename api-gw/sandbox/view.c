@@ -31,6 +31,8 @@ static json_t *view_identity(const Cube__Sandbox *sandbox)
     json_t *view = json_pack("{ss ss ss ss ss}", "sandboxID", spec->id, "templateID",
                              spec->template_id, "clientID", sandbox->node, "envdVersion",
                              sandbox->envd_version, "backend", spec->backend);
+    json_object_set_new(view, "cpuCount", json_integer(spec->cpus));
+    json_object_set_new(view, "memoryMB", json_integer(spec->memory_mib));
     set_text(view, "alias", sandbox->alias);
     return view;
 }
@@ -50,13 +52,16 @@ json_t *sandbox_view_listed(const Cube__Sandbox *sandbox)
     bool paused = sandbox->state == CUBE__SANDBOX_STATE__SANDBOX_STATE_PAUSED;
     json_t *view = view_identity(sandbox);
     json_object_update_new(
-        view,
-        json_pack("{ss so so sI sI sI so so}", "state", paused ? "paused" : "running", "startedAt",
-                  field_from_time(sandbox->started_at), "endAt", field_from_time(sandbox->end_at),
-                  "cpuCount", (json_int_t)spec->cpus, "memoryMB", (json_int_t)spec->memory_mib,
-                  "diskSizeMB", (json_int_t)spec->disk_mib, "metadata",
-                  field_from_pairs(sandbox->metadata, sandbox->n_metadata), "volumeMounts",
-                  volume_mounts_json(spec)));
+        view, json_pack("{ss so so sI so so}", "state", paused ? "paused" : "running", "startedAt",
+                        field_from_time(sandbox->started_at), "endAt",
+                        field_from_time(sandbox->end_at), "diskSizeMB", (json_int_t)spec->disk_mib,
+                        "metadata", field_from_pairs(sandbox->metadata, sandbox->n_metadata),
+                        "volumeMounts", volume_mounts_json(spec)));
+    int64_t retention = sandbox->lifecycle->paused_retention_ms / 1000;
+    json_object_set_new(view, "pausedRetentionSeconds",
+                        retention ? json_integer(retention) : json_null());
+    json_object_set_new(view, "expiresAt",
+                        sandbox->delete_at ? field_from_time(sandbox->delete_at) : json_null());
     if (paused)
         set_text(view, "savedState", saved_state_name(sandbox->saved));
     return view;

@@ -12,6 +12,9 @@ enum {
     SANDBOX_TIMEOUT_V2 = 300,
 };
 
+/* A hundred years, in seconds. */
+#define SANDBOX_RETENTION_MAX INT64_C(3153600000)
+
 /* The caller's team and the path's {sandboxID}. It borrows from the request. */
 Cube__SandboxRef sandbox_ref(const struct api_request *request);
 

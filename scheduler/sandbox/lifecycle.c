@@ -46,12 +46,18 @@ bool lifecycle_kill(struct record *record, struct error *err)
     return true;
 }
 
+static int64_t retention_end(const Cube__Lifecycle *lifecycle)
+{
+    return lifecycle->paused_retention_ms ? clock_wall_ms() + lifecycle->paused_retention_ms : 0;
+}
+
 static bool save_paused(struct record *record, bool memory_kept, struct error *err)
 {
     const Cube__NodeInfo *node = node_info(record->sandbox->node);
     Cube__Sandbox next = *record->sandbox;
     next.state = CUBE__SANDBOX_STATE__SANDBOX_STATE_PAUSED;
     next.end_at = clock_wall_ms();
+    next.delete_at = retention_end(next.lifecycle);
     if (!memory_kept)
         next.saved = CUBE__SAVED_STATE__SAVED_STATE_FILES;
     else if (node && node->keeps_memory)
@@ -70,6 +76,7 @@ static bool save_resumed(struct record *record, int64_t timeout_ms,
     Cube__Sandbox next = *record->sandbox;
     next.state = CUBE__SANDBOX_STATE__SANDBOX_STATE_RUNNING;
     next.saved = CUBE__SAVED_STATE__SAVED_STATE_NONE;
+    next.delete_at = 0;
     next.lifecycle = (Cube__Lifecycle *)lifecycle;
     next.timeout_ms = timeout_ms;
     next.end_at = clock_wall_ms() + timeout_ms;
@@ -121,6 +128,16 @@ bool lifecycle_set_timeout(struct record *record, int64_t timeout_ms, bool only_
     next.end_at = clock_wall_ms() + timeout_ms;
     if (only_extend && next.end_at <= record->sandbox->end_at)
         return true;
+    return record_save(record, &next, err);
+}
+
+bool lifecycle_set_retention(struct record *record, int64_t retention_ms, struct error *err)
+{
+    Cube__Lifecycle lifecycle = *record->sandbox->lifecycle;
+    lifecycle.paused_retention_ms = retention_ms;
+    Cube__Sandbox next = *record->sandbox;
+    next.lifecycle = &lifecycle;
+    next.delete_at = record_is_paused(record) ? retention_end(&lifecycle) : 0;
     return record_save(record, &next, err);
 }
 

@@ -18,6 +18,8 @@ bool lifecycle_resume(struct record *record, int64_t timeout_ms, const Cube__Lif
                       struct error *err);
 bool lifecycle_set_timeout(struct record *record, int64_t timeout_ms, bool only_extend,
                            struct error *err);
+/* Zero keeps a paused sandbox for ever. */
+bool lifecycle_set_retention(struct record *record, int64_t retention_ms, struct error *err);
 /* Pauses or kills a sandbox whose time is up. */
 void lifecycle_expire(struct record *record);
 /* Stores the state that the node says the sandbox is in. */

@@ -46,10 +46,8 @@ void record_reserve(struct record *record)
 static int64_t time_until_due(const struct record *record)
 {
     const Cube__Sandbox *sandbox = record->sandbox;
-    int64_t retention = record_is_paused(record) ? sandbox->lifecycle->paused_retention_ms : 0;
-    if (record_is_starting(record) || (record_is_paused(record) && retention == 0))
-        return NEVER;
-    return sandbox->end_at + retention - clock_wall_ms();
+    int64_t due = record_is_paused(record) ? sandbox->delete_at : sandbox->end_at;
+    return record_is_starting(record) || due == 0 ? NEVER : due - clock_wall_ms();
 }
 
 static void set_alarm(struct record *record, int64_t at_least_ms)

@@ -57,6 +57,16 @@ static bool serve_set_timeout(struct rpc_call *call, const void *message, void *
     return record && lifecycle_set_timeout(record, request->timeout_ms, request->only_extend, err);
 }
 
+static bool serve_set_retention(struct rpc_call *call, const void *message, void *context,
+                                struct error *err)
+{
+    (void)call;
+    (void)context;
+    const Cube__SandboxRetentionRequest *request = message;
+    auto_record struct record *record = record_lock_ref(request->ref, err);
+    return record && lifecycle_set_retention(record, request->paused_retention_ms, err);
+}
+
 static bool check_connect(const struct record *record, const Cube__SandboxConnectRequest *request,
                           struct error *err)
 {
@@ -138,6 +148,7 @@ static const struct rpc_method methods[] = {
     {"List", serve_list},
     {"Kill", serve_kill},
     {"SetTimeout", serve_set_timeout},
+    {"SetRetention", serve_set_retention},
     {"Connect", serve_connect},
     {"Pause", serve_pause},
     {"Metrics", serve_metrics},
