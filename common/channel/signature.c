@@ -1,11 +1,10 @@
 #include "common/channel/signature.h"
 
-#include <openssl/sha.h>
-
 #include "common/base/alloc.h"
 #include "common/base/cleanup.h"
 #include "common/base/encoding.h"
 #include "common/base/text.h"
+#include "common/channel/sha256.h"
 
 bool signature_made_by(const Cube__FileSignature *url, const char *token)
 {
@@ -14,9 +13,9 @@ bool signature_made_by(const Cube__FileSignature *url, const char *token)
         return false;
     auto_free char *text = xasprintf("%s:%s:%s:%s%s%s", url->path, url->operation, url->user, token,
                                      *url->expiration ? ":" : "", url->expiration);
-    unsigned char digest[SHA256_DIGEST_LENGTH];
-    char expected[BASE64_SIZE(SHA256_DIGEST_LENGTH)];
-    SHA256((const unsigned char *)text, strlen(text), digest);
+    unsigned char digest[SHA256_SIZE];
+    char expected[BASE64_SIZE(SHA256_SIZE)];
+    sha256(text, strlen(text), digest);
     base64_encode(expected, digest, sizeof(digest));
     expected[strcspn(expected, "=")] = '\0';
     return text_equal_secret(given, expected);

@@ -1,4 +1,4 @@
-/* The signature on an envd file URL, as the host checks it. */
+/* The signature on an envd file URL. */
 #pragma once
 
 #include <stdbool.h>

@@ -33,7 +33,9 @@ enum access access_decide(const Cube__Route *route, uint16_t port,
     if (!envd && *route->traffic_token &&
         !check_token(request, ACCESS_TRAFFIC_HEADER, route->traffic_token, ERROR_FORBIDDEN, err))
         return ACCESS_REFUSED;
-    if (!envd && port != INTERPRETER_PORT)
+    /* The SDKs send the interpreter their token to run code, but not to manage its contexts. */
+    bool contexts = text_equal(path, "/contexts") || text_after(path, "/contexts/");
+    if (!envd && (port != INTERPRETER_PORT || contexts))
         return ACCESS_PUBLIC;
     if (check_token(request, "X-Access-Token", route->access_token, ERROR_UNAUTHENTICATED, err) ||
         (envd && url && signature_holds(url, route->access_token, now)))

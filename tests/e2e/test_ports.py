@@ -281,7 +281,7 @@ def test_a_port_may_speak_tls_inside(cluster):
         assert client.get("/inner").json()["path"] == "/inner"
 
 
-@pytest.mark.parametrize("port, path", [(49983, "/envs"), (49999, "/contexts")])
+@pytest.mark.parametrize("port, path", [(49983, "/envs"), (49999, "/execute")])
 def test_envd_and_the_interpreter_need_the_access_token(cluster, served, port, path):
     with open_client(cluster, served, port=port) as client:
         for headers in {}, {"X-Access-Token": "wrong"}:

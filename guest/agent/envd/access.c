@@ -4,7 +4,7 @@
 #include "common/base/clock.h"
 #include "common/base/encoding.h"
 #include "common/base/text.h"
-#include "guest/agent/envd/sha256.h"
+#include "common/channel/signature.h"
 #include "guest/agent/file/path.h"
 #include "guest/agent/system/identity.h"
 
@@ -19,10 +19,10 @@ bool access_check(struct http_exchange *exchange, struct error *err)
                      "unauthorized access: " TOKEN_HEADER " is missing or wrong");
 }
 
-static const char *query_or_empty(struct http_exchange *exchange, const char *name)
+static char *query_or_empty(struct http_exchange *exchange, const char *name)
 {
     const char *value = http_query(exchange, name);
-    return value ? value : "";
+    return value ? (char *)value : "";
 }
 
 bool access_check_signed(struct http_exchange *exchange, const char *operation, struct error *err)
@@ -30,24 +30,18 @@ bool access_check_signed(struct http_exchange *exchange, const char *operation, 
     if (!text_empty(http_header(exchange, TOKEN_HEADER)) || text_empty(identity_token()))
         return access_check(exchange, err);
     const char *signature = http_query(exchange, "signature");
-    const char *expiry = http_query(exchange, "signature_expiration");
     if (!signature)
         return error_set(err, ERROR_UNAUTHENTICATED, "missing signature query parameter");
 
-    auto_free char *signed_text =
-        xasprintf("%s:%s:%s:%s%s%s", query_or_empty(exchange, "path"), operation,
-                  query_or_empty(exchange, "username"), identity_token(), expiry ? ":" : "",
-                  expiry ? expiry : "");
-    uint8_t digest[SHA256_SIZE];
-    char expected[BASE64_SIZE(SHA256_SIZE)];
-    sha256(signed_text, strlen(signed_text), digest);
-    base64_encode(expected, digest, sizeof(digest));
-    expected[strcspn(expected, "=")] = '\0';
-
-    const char *given = text_after(signature, "v1_");
+    Cube__FileSignature url = CUBE__FILE_SIGNATURE__INIT;
+    url.signature = (char *)signature;
+    url.operation = (char *)operation;
+    url.path = query_or_empty(exchange, "path");
+    url.user = query_or_empty(exchange, "username");
+    url.expiration = query_or_empty(exchange, "signature_expiration");
     int64_t expires = INT64_MAX;
-    if (!given || !text_equal_secret(given, expected) ||
-        (expiry && !text_to_int(expiry, INT64_MIN, INT64_MAX, &expires)))
+    if (!signature_made_by(&url, identity_token()) ||
+        (*url.expiration && !text_to_int(url.expiration, INT64_MIN, INT64_MAX, &expires)))
         return error_set(err, ERROR_UNAUTHENTICATED, "invalid signature");
     return expires >= clock_wall_ms() / 1000 ||
            error_set(err, ERROR_UNAUTHENTICATED, "signature is already expired");

@@ -5,7 +5,6 @@
 #include "common/base/alloc.h"
 #include "common/base/file.h"
 #include "common/base/log.h"
-#include "common/base/random.h"
 #include "common/base/text.h"
 #include "common/loop/task.h"
 #include "guest/agent/system/identity.h"
@@ -14,7 +13,7 @@
 
 enum {
     SETTINGS_FILE_MAX = 4 << 20,
-    NONCE_SIZE = 33
+    CLAIM_FILE_VERSION = 1
 };
 
 /* Where distributions keep their bundle. The first is made if none exists. */
@@ -153,10 +152,8 @@ static void update_settings(const Cube__AgentClaim *claim)
 /* /dev is in memory on both backends, so none of this reaches a layer or a files-only snapshot. */
 static bool publish(struct error *err)
 {
-    char nonce[NONCE_SIZE];
-    random_hex(nonce, sizeof(nonce));
-    auto_json json_t *claim =
-        json_pack("{s:s,s:o}", "nonce", nonce, "environment", identity_environment_json());
+    auto_json json_t *claim = json_pack("{s:i,s:o}", "version", CLAIM_FILE_VERSION, "environment",
+                                        identity_environment_json());
     auto_free char *text = json_dumps(claim, JSON_COMPACT);
     return folder_make(CLAIM_FOLDER, 0755, err) &&
            file_replace_volatile(CLAIM_FILE, text, strlen(text), 0600, err);

@@ -5,7 +5,7 @@
 #include "proto/agent.pb-c.h"
 
 /* For servers that were started before the claim, as a template's are: a JSON object with the
- * `environment` of commands, and a `nonce` that differs with every claim. Only root can read it. */
+ * `environment` of commands, and the `version` of the format. Only root can read it. */
 #define CLAIM_FOLDER "/dev/cubicle"
 #define CLAIM_FILE CLAIM_FOLDER "/claim.json"
 

@@ -1,4 +1,4 @@
-#include "guest/agent/envd/sha256.h"
+#include "common/channel/sha256.h"
 
 #include <string.h>
 
