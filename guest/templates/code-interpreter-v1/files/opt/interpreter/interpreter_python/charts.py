@@ -154,7 +154,7 @@ TYPES: list[tuple[str, set[type], Callable[[Any], Chart]]] = [
 def _describe_axes(axes: Any) -> Chart:
     artists = [*_data_lines(axes), *axes.patches, *axes.collections, *axes.images, *axes.artists]
     drawn = {type(artist) for artist in artists}
-    chart = {"type": "unknown", "title": axes.get_title() or None, "elements": []}
+    chart: Chart = {"type": "unknown", "title": axes.get_title() or None, "elements": []}
     for name, kinds, describe in TYPES:
         if drawn == kinds:
             return chart | {"type": name} | describe(axes)
