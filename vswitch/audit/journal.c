@@ -1,0 +1,170 @@
+#include "vswitch/audit/journal.h"
+
+#include <fcntl.h>
+#include <glob.h>
+#include <sys/stat.h>
+
+#include "common/base/alloc.h"
+#include "common/base/clock.h"
+#include "common/base/file.h"
+#include "common/base/log.h"
+#include "common/base/table.h"
+#include "common/base/text.h"
+#include "common/config/paths.h"
+#include "common/loop/task.h"
+#include "vswitch/config/settings.h"
+
+#define FOLDER "vswitch/audit-v1"
+
+struct batch {
+    char *folder, *path, *lines;
+    size_t size;
+};
+
+static struct table pending;    /* of struct batch, by path */
+static struct task_mutex files; /* held while a worker uses them */
+
+static char *path_of(const char *team, const char *sandbox)
+{
+    return paths_in_home(FOLDER "/%s/%s.jsonl", team, sandbox);
+}
+
+bool journal_append(const char *team, const char *sandbox, const Cube__NetworkRecord *record)
+{
+    auto_free char *path = path_of(team, sandbox);
+    struct batch *batch = table_get(&pending, path);
+    if (!batch) {
+        batch = xnew(struct batch);
+        batch->folder = paths_in_home(FOLDER "/%s", team);
+        batch->path = xstrdup(path);
+        table_put(&pending, path, batch);
+    }
+    if (batch->size >= JOURNAL_PENDING_MAX)
+        return false;
+    auto_json json_t *object = network_record_to_json(record);
+    auto_free char *line = json_dumps(object, JSON_COMPACT);
+    if (!line)
+        return false;
+    size_t length = strlen(line);
+    batch->lines = xreallocarray(batch->lines, batch->size + length + 1, 1);
+    memcpy(batch->lines + batch->size, line, length + 1);
+    batch->size += length + 1;
+    batch->lines[batch->size - 1] = '\n';
+    return true;
+}
+
+static void free_batch(void *value)
+{
+    struct batch *batch = value;
+    free(batch->folder);
+    free(batch->path);
+    free(batch->lines);
+    free(batch);
+}
+
+static bool write_batch(const struct batch *batch, struct error *err)
+{
+    struct stat status;
+    if (stat(batch->path, &status) < 0) {
+        if (!folder_make(batch->folder, 0700, err))
+            return false;
+    } else if ((size_t)status.st_size + batch->size > JOURNAL_FILE_MAX) {
+        auto_free char *older = xasprintf("%s.1", batch->path);
+        if (rename(batch->path, older) < 0)
+            return error_from_errno(err, "rotate %s", batch->path);
+    }
+    auto_close int fd = open(batch->path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0600);
+    return (fd >= 0 && file_write_all(fd, batch->lines, batch->size)) ||
+           error_from_errno(err, "append to %s", batch->path);
+}
+
+static bool write_batches(void *argument, struct error *err)
+{
+    bool ok = true;
+    struct batch *batch;
+    table_foreach (batch, (struct table *)argument)
+        ok = write_batch(batch, err) && ok;
+    return ok;
+}
+
+void journal_flush(void)
+{
+    task_mutex_hold(&files);
+    struct table taken = pending;
+    pending = (struct table){0};
+    struct error err;
+    if (taken.count > 0 && !task_offload(write_batches, &taken, &err))
+        log_error("audit records were lost: %s", err.message);
+    table_clear(&taken, free_batch);
+}
+
+struct reading {
+    const char *path;
+    size_t limit;
+    json_t *newest_first;
+};
+
+static bool read_backwards(const char *path, struct reading *reading, struct error *err)
+{
+    if (json_array_size(reading->newest_first) >= reading->limit || !file_exists(path))
+        return true;
+    size_t end;
+    auto_free char *text = file_read(path, JOURNAL_FILE_MAX + JOURNAL_PENDING_MAX, &end, err);
+    if (!text)
+        return false;
+    while (end > 0 && json_array_size(reading->newest_first) < reading->limit) {
+        const char *before = memrchr(text, '\n', end - 1);
+        size_t start = before ? (size_t)(before - text) + 1 : 0;
+        /* A line that a crash cut short is passed over. */
+        json_t *record = json_loadb(text + start, end - start, 0, NULL);
+        if (record)
+            json_array_append_new(reading->newest_first, record);
+        end = start;
+    }
+    return true;
+}
+
+static bool read_files(void *argument, struct error *err)
+{
+    struct reading *reading = argument;
+    auto_free char *older = xasprintf("%s.1", reading->path);
+    return read_backwards(reading->path, reading, err) && read_backwards(older, reading, err);
+}
+
+json_t *journal_read(const char *team, const char *sandbox, size_t limit, struct error *err)
+{
+    journal_flush();
+    task_mutex_hold(&files);
+    auto_free char *path = path_of(team, sandbox);
+    auto_json json_t *newest_first = json_array();
+    if (!task_offload(read_files, &(struct reading){path, limit, newest_first}, err))
+        return NULL;
+    json_t *records = json_array();
+    for (size_t i = json_array_size(newest_first); i > 0; i--)
+        json_array_append(records, json_array_get(newest_first, i - 1));
+    return records;
+}
+
+static bool remove_old_files(void *argument, struct error *err)
+{
+    (void)err;
+    int64_t oldest = clock_wall_ms() / 1000 - settings()->audit_days * 24 * 3600;
+    glob_t found;
+    if (glob(argument, GLOB_NOSORT, NULL, &found) != 0)
+        return true;
+    for (size_t i = 0; i < found.gl_pathc; i++) {
+        struct stat status;
+        if (stat(found.gl_pathv[i], &status) == 0 && status.st_mtime < oldest)
+            unlink(found.gl_pathv[i]);
+    }
+    globfree(&found);
+    return true;
+}
+
+void journal_expire(void)
+{
+    task_mutex_hold(&files);
+    auto_free char *pattern = paths_in_home(FOLDER "/*/*.jsonl*");
+    struct error err;
+    task_offload(remove_old_files, pattern, &err);
+}

@@ -1,0 +1,167 @@
+#include "vswitch/egress/credentials.h"
+
+#include "common/base/alloc.h"
+#include "common/base/encoding.h"
+#include "common/base/table.h"
+#include "common/base/text.h"
+#include "common/http/url.h"
+#include "common/net/placeholder.h"
+#include "common/rpc/client.h"
+#include "proto/secret.pb-c.h"
+
+static Cube__SecretValues *reveal(const char *team, Cube__NetworkText **texts, size_t count,
+                                  struct error *err)
+{
+    static struct rpc_client *scheduler;
+    if (!scheduler) {
+        auto_free char *url = rpc_local_url("scheduler");
+        scheduler = rpc_client_new(url, "the scheduler", err);
+    }
+    Cube__SecretRevealRequest request = CUBE__SECRET_REVEAL_REQUEST__INIT;
+    request.team = (char *)team;
+    request.texts = texts;
+    request.n_texts = count;
+    const struct rpc_options options = {.read_only = true};
+    auto_message Cube__SecretValues *reply = NULL;
+    if (!scheduler ||
+        !rpc_call(scheduler, &cube__secrets__descriptor, "Reveal", &request, &reply, &options, err))
+        return NULL;
+    if (reply->n_values == count)
+        return take_pointer(&reply);
+    error_format(err, ERROR_INTERNAL, "the scheduler gave too few values");
+    return NULL;
+}
+
+char *credentials_reveal(const char *team, const Cube__NetworkText *text, struct error *err)
+{
+    auto_message Cube__SecretValues *reply = reveal(team, (Cube__NetworkText **)&text, 1, err);
+    return reply ? xstrdup(reply->values[0]) : NULL;
+}
+
+struct filling {
+    const char *team, *host;
+    const struct policy *policy;
+    struct table values; /* by the secret's name */
+    bool failed;
+    struct error *err;
+};
+
+static bool is_granted(const struct filling *filling, const char *name)
+{
+    const Cube__NetworkPolicy *source = filling->policy->source;
+    for (size_t i = 0; i < source->n_placeholders; i++) {
+        if (text_equal(source->placeholders[i]->secret, name))
+            return policy_placeholder_fits(source->placeholders[i], filling->host);
+    }
+    return false;
+}
+
+static const char *value_of(const char *name, void *context)
+{
+    struct filling *filling = context;
+    char *value = table_get(&filling->values, name);
+    if (value || filling->failed || !is_granted(filling, name))
+        return value;
+    auto_free char *reference = xasprintf(PLACEHOLDER_PREFIX "%s}", name);
+    Cube__NetworkText text = CUBE__NETWORK_TEXT__INIT;
+    text.text = reference;
+    value = credentials_reveal(filling->team, &text, filling->err);
+    if (value)
+        table_put(&filling->values, name, value);
+    filling->failed = !value;
+    return value;
+}
+
+/* The text with its placeholders filled, on the heap; NULL if it stays as it is. */
+static char *fill(struct filling *filling, const char *text)
+{
+    if (!text || !strstr(text, PLACEHOLDER_PREFIX))
+        return NULL;
+    auto_free char *filled = placeholder_fill(text, value_of, filling);
+    if (!filled) {
+        filling->failed = true;
+        error_format(filling->err, ERROR_TOO_LARGE, "the request has too many placeholders");
+    }
+    return filled && !text_equal(filled, text) ? take_pointer(&filled) : NULL;
+}
+
+static char *fill_basic(struct filling *filling, const char *value)
+{
+    static const char scheme[] = "Basic ";
+    if (strncasecmp(value, scheme, strlen(scheme)) != 0)
+        return NULL;
+    value += strlen(scheme);
+    size_t size;
+    auto_free char *decoded = xcalloc(strlen(value) + 1, 1);
+    if (!base64_decode(decoded, &size, value, strlen(value)) || strlen(decoded) != size)
+        return NULL;
+    auto_free char *filled = fill(filling, decoded);
+    if (!filled)
+        return NULL;
+    auto_free char *encoded = xmalloc(BASE64_SIZE(strlen(filled)));
+    base64_encode(encoded, filled, strlen(filled));
+    return xasprintf("%s%s", scheme, encoded);
+}
+
+static size_t fill_headers(struct filling *filling, struct http_headers *headers)
+{
+    struct http_headers filled = {0};
+    size_t size = 0;
+    for (size_t i = 0; i < headers->count; i++) {
+        const struct http_field *field = &headers->fields[i];
+        auto_free char *value = fill(filling, field->value);
+        if (!value && strcasecmp(field->name, "Authorization") == 0)
+            value = fill_basic(filling, field->value);
+        http_headers_add(&filled, field->name, value ? value : field->value);
+        size += strlen(value ? value : field->value);
+    }
+    http_headers_clear(headers);
+    *headers = filled;
+    return size;
+}
+
+/* Every other byte of the target stays as it was sent. */
+static void fill_query(struct filling *filling, char **target)
+{
+    for (size_t at = strcspn(*target, "?"); (*target)[at] && strlen(*target) <= HTTP_HEAD_MAX;) {
+        at += 1 + strcspn(*target + at + 1, "=&");
+        if ((*target)[at] != '=')
+            continue;
+        size_t length = strcspn(*target + ++at, "&");
+        auto_free char *decoded = url_decode(*target + at, length, true);
+        auto_free char *filled = fill(filling, decoded);
+        if (filled) {
+            auto_free char *encoded = url_encode(filled);
+            auto_free char *old = *target;
+            *target = xasprintf("%.*s%s%s", (int)at, old, encoded, old + at + length);
+            length = strlen(encoded);
+        }
+        at += length;
+    }
+}
+
+static bool apply_rule(const char *team, const Cube__NetworkRule *rule,
+                       struct http_headers *headers, struct error *err)
+{
+    if (!rule || rule->n_headers == 0)
+        return true;
+    auto_free Cube__NetworkText **texts = xcalloc(rule->n_headers, sizeof(void *));
+    for (size_t i = 0; i < rule->n_headers; i++)
+        texts[i] = rule->headers[i]->value;
+    auto_message Cube__SecretValues *reply = reveal(team, texts, rule->n_headers, err);
+    for (size_t i = 0; reply && i < rule->n_headers; i++)
+        http_headers_set(headers, rule->headers[i]->name, reply->values[i]);
+    return reply != NULL;
+}
+
+bool credentials_apply(const char *team, const struct policy *policy, const char *host,
+                       struct http_headers *headers, char **target, struct error *err)
+{
+    struct filling filling = {.team = team, .host = host, .policy = policy, .err = err};
+    size_t size = fill_headers(&filling, headers);
+    fill_query(&filling, target);
+    table_clear(&filling.values, free);
+    if (size + strlen(*target) > HTTP_HEAD_MAX)
+        return error_set(err, ERROR_TOO_LARGE, "with its secrets the request's head is too long");
+    return !filling.failed && apply_rule(team, policy_rule(policy, host), headers, err);
+}

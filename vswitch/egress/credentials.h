@@ -1,0 +1,15 @@
+/* Puts credentials into requests. Values come from the scheduler for each request and are never
+ * stored on the node, so a secret that is changed or deleted is so at once. */
+#pragma once
+
+#include "common/http/headers.h"
+#include "vswitch/policy/policy.h"
+
+/* Waits. The value on the heap, or NULL. */
+char *credentials_reveal(const char *team, const Cube__NetworkText *text, struct error *err);
+
+/* Waits. For a request to `host`: replaces the placeholders that are meant for that host, in header
+ * values, Basic credentials and query values, and then sets the headers of its rule. *target is on
+ * the heap, and may be replaced. */
+bool credentials_apply(const char *team, const struct policy *policy, const char *host,
+                       struct http_headers *headers, char **target, struct error *err);

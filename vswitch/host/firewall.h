@@ -1,0 +1,15 @@
+/* The switch's one nftables table, which is the same however many sandboxes there are. Both wait.
+ */
+#pragma once
+
+#include "common/base/error.h"
+
+enum {
+    /* The table gives a probe this TTL, which shows that nobody has flushed it. */
+    FIREWALL_PROBE_TTL = 7
+};
+
+/* The table has the name of the gateway link. Replaces it atomically. */
+bool firewall_install(const char *gateway, struct error *err);
+/* Takes a table that does not exist. */
+bool firewall_remove(const char *gateway, struct error *err);

@@ -1,0 +1,21 @@
+/* The host's end of a sandbox's link. */
+#pragma once
+
+#include <net/if.h>
+#include <sys/types.h>
+
+#include "common/base/error.h"
+
+struct link {
+    char name[IFNAMSIZ];
+    unsigned ifindex;
+};
+
+/* Puts the eBPF program on the link called link->name, and only then brings it up. Unless `pid` is
+ * 0 it first makes the link: a veth that leads to a ready eth0 in that process's namespace. Waits.
+ */
+bool link_connect(struct link *link, pid_t pid, struct error *err);
+
+bool link_exists(const struct link *link);
+/* Keeps the host from speaking IPv6 on a link of ours. Blocks. */
+void link_silence(const char *name);

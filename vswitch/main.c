@@ -1,0 +1,55 @@
+#include "common/base/cleanup.h"
+#include "common/base/file.h"
+#include "common/base/log.h"
+#include "common/config/paths.h"
+#include "common/loop/daemon.h"
+#include "vswitch/audit/audit.h"
+#include "vswitch/config/settings.h"
+#include "vswitch/datapath/datapath.h"
+#include "vswitch/datapath/rules.h"
+#include "vswitch/dns/forwarder.h"
+#include "vswitch/egress/datagram.h"
+#include "vswitch/egress/proxy.h"
+#include "vswitch/egress/trust.h"
+#include "vswitch/host/gateway.h"
+#include "vswitch/host/perimeter.h"
+#include "vswitch/service/service.h"
+
+static bool start_switching(struct error *err)
+{
+    if (!datapath_load(err) || !audit_start(err) || !perimeter_start(err) || !ports_restore(err))
+        return false;
+    rules_prune(perimeter());
+    return gateway_start(err) && forwarder_start(err) && proxy_start(err) && datagram_start(err);
+}
+
+static bool start(struct error *err)
+{
+    auto_free char *folder = paths_in_home("vswitch");
+    if (!folder_make(folder, 0700, err) || !trust_start(err))
+        return false;
+    /* Sandboxes are of use without a network, so the daemon stays to say why they have none. */
+    struct error failure;
+    if (start_switching(&failure))
+        return service_start(NULL, err);
+    log_error("sandboxes have no network: %s", failure.message);
+    return service_start(failure.message, err);
+}
+
+static bool clean(struct error *err)
+{
+    return ports_remove_stored(err) && gateway_remove(err) && datapath_unpin(err);
+}
+
+int main(int argc, char **argv)
+{
+    static const struct daemon daemon = {
+        .name = "cube-vswitch",
+        .summary = "Isolates, filters and records the traffic of Cubicle's sandboxes.",
+        .configure = settings_load,
+        .start = start,
+        .stop = service_stop,
+        .clean = clean,
+    };
+    return daemon_main(&daemon, argc, argv);
+}
