@@ -1,6 +1,7 @@
 #include "api-gw/checkpoint/routes.h"
 #include "api-gw/frame/gateway.h"
 #include "api-gw/frame/status.h"
+#include "api-gw/network/routes.h"
 #include "api-gw/sandbox/routes.h"
 #include "api-gw/team/routes.h"
 #include "api-gw/volume/routes.h"
@@ -16,6 +17,8 @@ static bool start(struct error *err)
     team_routes_add();
     key_routes_add();
     volume_routes_add();
+    network_routes_add();
+    secret_routes_add();
     return gateway_start(err);
 }
 

@@ -1,5 +1,6 @@
 #include "cubectl/checkpoint/commands.h"
 #include "cubectl/cluster/commands.h"
+#include "cubectl/network/commands.h"
 #include "cubectl/sandbox/commands.h"
 #include "cubectl/team/commands.h"
 #include "cubectl/volume/commands.h"
@@ -7,8 +8,13 @@
 int main(int argc, char **argv)
 {
     static const struct command *const tables[] = {
-        cluster_commands, sandbox_commands, checkpoint_commands,
-        team_commands,    volume_commands,  NULL,
+        cluster_commands,
+        sandbox_commands,
+        checkpoint_commands,
+        team_commands,
+        volume_commands,
+        network_commands,
+        NULL,
     };
     return command_main(tables, argc, argv);
 }

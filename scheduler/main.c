@@ -4,10 +4,12 @@
 #include "common/loop/daemon.h"
 #include "common/rpc/client.h"
 #include "scheduler/checkpoint/service.h"
+#include "scheduler/network/service.h"
 #include "scheduler/node/registry.h"
 #include "scheduler/route/service.h"
 #include "scheduler/sandbox/reconcile.h"
 #include "scheduler/sandbox/service.h"
+#include "scheduler/secret/secret.h"
 #include "scheduler/store/store.h"
 #include "scheduler/team/key.h"
 #include "scheduler/team/team.h"
@@ -25,6 +27,8 @@ static bool (*const modules[])(struct rpc_server *server, struct error *err) = {
     catalogue_start,   //
     routes_start,      //
     volumes_start,     //
+    secrets_start,     //
+    network_start,     //
     reconcile_start,   //
 };
 

@@ -3,6 +3,7 @@
 #include <ctype.h>
 
 #include "api-gw/frame/field.h"
+#include "api-gw/network/policy.h"
 #include "api-gw/sandbox/view.h"
 #include "api-gw/volume/mounts.h"
 #include "common/base/alloc.h"
@@ -172,10 +173,11 @@ Cube__Sandbox *create_parse(json_t *body, const char *team, int64_t default_time
         !check_bytes("metadata", metadata, sandbox.n_metadata, METADATA_BYTES_MAX, err) ||
         !read_lifecycle(body, &lifecycle, err) ||
         !volume_mounts_parse(json_object_get(body, "volumeMounts"), &mounts, &spec, err) ||
-        !read_ingress(network, ingress_json, &ingress, err) ||
-        !fields_check(network, "network", NULL, 0, err))
+        !read_ingress(network, ingress_json, &ingress, err))
         return NULL;
-    return message_copy(&sandbox);
+    auto_message Cube__NetworkPolicy *policy = spec.network =
+        network_policy_parse(network, field_bool(body, "allow_internet_access", true), err);
+    return policy ? message_copy(&sandbox) : NULL;
 }
 
 bool repeat_guard_read(const struct api_request *request, struct repeat_guard *guard,

@@ -2,6 +2,7 @@
 
 #include "api-gw/frame/field.h"
 #include "api-gw/frame/gateway.h"
+#include "api-gw/network/policy.h"
 #include "api-gw/volume/mounts.h"
 
 Cube__SandboxRef sandbox_ref(const struct api_request *request)
@@ -96,6 +97,10 @@ json_t *sandbox_view_detail(const Cube__Sandbox *sandbox, enum api_access access
     json_object_set_new(view, "lifecycle",
                         json_pack("{ss sb}", "onTimeout", lifecycle->auto_pause ? "pause" : "kill",
                                   "autoResume", lifecycle->auto_resume));
-    json_object_set_new(view, "network", view_ingress(sandbox->spec->ingress));
+    const Cube__NetworkPolicy *policy = sandbox->spec->network;
+    json_t *network = view_ingress(sandbox->spec->ingress);
+    network_policy_show(policy, network);
+    json_object_set_new(view, "network", network);
+    json_object_set_new(view, "allowInternetAccess", json_boolean(!policy || !policy->no_internet));
     return view;
 }

@@ -1,5 +1,6 @@
 #include "scheduler/sandbox/service.h"
 
+#include "scheduler/network/prepare.h"
 #include "scheduler/node/registry.h"
 #include "scheduler/sandbox/create.h"
 #include "scheduler/sandbox/lifecycle.h"
@@ -17,7 +18,7 @@ static bool serve_create(struct rpc_call *call, const void *message, void *conte
     if (!wanted || !wanted->spec || !wanted->lifecycle || !*wanted->idempotency_key)
         return error_set(err, ERROR_INVALID, "the request does not describe a sandbox");
     auto_message Cube__Sandbox *draft = origin_draft(wanted, err);
-    if (!draft || !volumes_resolve(draft, err))
+    if (!draft || !volumes_resolve(draft, err) || !network_prepare_spec(draft->spec, err))
         return false;
     auto_message Cube__Sandbox *sandbox = create_sandbox(draft, draft->spec->checkpoint_id, err);
     return sandbox && rpc_reply(call, sandbox);
