@@ -1,0 +1,119 @@
+"""The switch and its host: firewalls, restarts, failures and what is left afterwards."""
+
+import base64
+import os
+
+import pytest
+from harness import wait_until
+from harness.internet import CONNECT_PORT, NAME_SERVER, OTHER, PRIVATE, WEB, Internet, run
+from harness.networked import Networked
+
+pytestmark = pytest.mark.on_host
+
+CALLS = [f"{protocol}('{host}')" for host in (WEB, OTHER) for protocol in ("tcp", "udp")]
+ONLY_WEB = ["reached", "reached", "refused", "refused"]
+
+
+@pytest.fixture
+def internet(tmp_path):
+    with Internet(tmp_path) as world:
+        yield world
+
+
+def start(new_cluster, internet, **settings):
+    cluster = new_cluster(CUBE_NODE_POOL="0", **internet.settings, **settings)
+    return Networked(cluster, internet, network={"deny_out": [OTHER]})
+
+
+def gateway_of(cluster):
+    """Its link and its table have one name."""
+    state = run(f"bpftool -j map lookup pinned {cluster.home}/vswitch/pins/v1/state key 0 0 0 0")
+    index = state.partition('"gateway_ifindex":')[2].partition(",")[0]
+    return run(f"ip -o link | sed -n 's/^{index}: \\([^@]*\\).*/\\1/p'").strip()
+
+
+def test_it_works_where_the_firewall_drops_forwarded_packets(internet, new_cluster):
+    run(
+        "nft 'table ip docker { chain forward { type filter hook forward priority 0; policy drop; }; }'"
+    )
+    try:
+        rules = run("nft list table ip docker")
+        box = start(new_cluster, internet)
+        assert box.probe(*CALLS, f"tcp('{PRIVATE[0]}')") == [*ONLY_WEB, "refused"]
+        assert box.curl("https://web.test/hello") == f"hello from {WEB}"
+        box.update(denyOut=[WEB])
+        assert box.probe(*CALLS) == ONLY_WEB[::-1]
+        assert wait_until(lambda: box.log(protocol="udp", address=WEB, sent=4, received=4))
+        assert run("nft list table ip docker") == rules
+    finally:
+        run("nft delete table ip docker")
+
+
+def test_the_policy_holds_while_the_daemon_is_dead_and_down_leaves_nothing(internet, new_cluster):
+    links = set(os.listdir("/proc/sys/net/ipv4/conf"))
+    box = start(new_cluster, internet)
+    cluster = box.cluster
+    gateway = gateway_of(cluster)
+    assert gateway.startswith("cube")
+    held = box.sandbox.commands.run(
+        f"exec 3<>/dev/tcp/{WEB}/7; echo open; read; echo alive >&3; head -1 <&3",
+        background=True,
+        stdin=True,
+        timeout=0,
+    )
+    next(iter(held))
+
+    cluster.kill("vswitch")
+    assert box.probe(*CALLS, "ask('web.test')") == [*ONLY_WEB, "refused"]
+    assert box.update().status_code == 503
+    cluster.up()
+    assert box.probe(*CALLS, "ask('web.test')") == [*ONLY_WEB, [0, 1]]
+    assert len(box.log(address=OTHER, allowed=False)) == 4
+    box.sandbox.commands.send_stdin(held.pid, "\n")
+    assert held.wait().stdout.split() == ["open", "alive"]
+
+    cluster.kill("vswitch")
+    run(f"umount {cluster.home}/vswitch/pins")
+    cluster.up()
+    assert box.probe(*CALLS) == ONLY_WEB
+
+    ours = set(os.listdir("/proc/sys/net/ipv4/conf")) - links
+    assert gateway in ours
+    cluster.ctl("down")
+    assert not ours & set(os.listdir("/proc/sys/net/ipv4/conf"))
+    assert gateway not in run("nft list ruleset; ip route")
+    assert f"{cluster.home}/vswitch" not in run("cat /proc/mounts")
+
+
+def test_a_switch_that_cannot_load_says_why_and_gives_no_network(internet, new_cluster):
+    cluster = new_cluster(CUBE_NODE_POOL="0", **internet.settings)
+    cluster.ctl("down")
+    (cluster.home / "vswitch/pins").write_text("in the way")
+    cluster.up()
+    box = Networked(cluster, internet)
+    assert "reached" not in box.probe(f"tcp('{WEB}')")
+    assert "sandboxes have no network" in cluster.log("nodelet")
+    assert "vswitch/pins" in cluster.ctl("net", "explain", box.id, f"{WEB}:7").stdout
+
+
+def test_tcp_leaves_through_the_operators_proxy(internet, new_cluster):
+    box = start(
+        new_cluster,
+        internet,
+        CUBE_NETWORK_UPSTREAM=f"http://ann:p%40ss@{NAME_SERVER}:{CONNECT_PORT}",
+        CUBE_NETWORK_UPSTREAM_BY_NAME="yes",
+        CUBE_NETWORK_ALLOW=PRIVATE[0],
+    )
+    assert box.curl("https://web.test/hello") == f"hello from {WEB}"
+    assert box.probe(*CALLS, f"tcp('{PRIVATE[0]}')") == [*ONLY_WEB, "reached"]
+    login = base64.b64encode(b"ann:p@ss").decode()
+    assert internet.tunnels == [(login, "web.test", 443), (login, WEB, 7)]
+
+
+@pytest.mark.slow
+def test_a_flushed_table_is_put_back(internet, new_cluster):
+    box = start(new_cluster, internet)
+    gateway = gateway_of(box.cluster)
+    run(f"nft delete table ip {gateway}")
+    wait_until(lambda: gateway in run("nft list tables"))
+    assert box.probe(*CALLS) == ONLY_WEB

@@ -1,0 +1,240 @@
+"""Credentials reach the servers that they are meant for, and nothing else."""
+
+import base64
+import contextlib
+import os
+import secrets
+import subprocess
+from pathlib import Path
+
+import e2b
+import pytest
+from harness.api import Api
+from harness.internet import NAME_SERVER, OTHER, SOCKS_PORT, SOCKS_TLS_PORT, WEB, Internet
+from harness.networked import Networked
+
+pytestmark = pytest.mark.on_host
+
+HELLO = f"hello from {WEB}"
+
+
+@pytest.fixture(scope="module")
+def internet(tmp_path_factory):
+    with Internet(tmp_path_factory.mktemp("internet")) as world:
+        yield world
+
+
+@pytest.fixture(scope="module")
+def own(internet, new_module_cluster):
+    return new_module_cluster(CUBE_NODE_POOL="0", **internet.settings)
+
+
+@pytest.fixture
+def make(internet, own):
+    with contextlib.ExitStack() as stack:
+        yield lambda **options: stack.enter_context(Networked(own, internet, **options))
+
+
+def new_secret(**metadata):
+    name, value = f"key-{secrets.token_hex(4)}", secrets.token_hex(16)
+    e2b.Secret.create(name, value, metadata=metadata)
+    return name, value
+
+
+def sets(**headers):
+    return [{"transform": {"headers": headers}}]
+
+
+def seen_by_server(internet, box, arguments, inspected=True):
+    internet.requests.clear()
+    assert str(box.curl(arguments, inspected)).startswith("hello from")
+    return internet.requests[-1]
+
+
+def test_secrets_are_kept_by_name_and_never_shown(own):
+    created = e2b.Secret.create("Listed-A", "first value", metadata={"owner": "ann"})
+    assert (created.name, created.version, created.metadata) == ("listed-a", 1, {"owner": "ann"})
+    updated = e2b.Secret.update(created.secret_id, "second value")
+    assert (updated.version, updated.metadata) == (2, {"owner": "ann"})
+    own.ctl("secret", "set", "listed-b", "--hosts", "web.test", input="third value\n")
+    pages = e2b.Secret.list(limit=1)
+    names = []
+    while pages.has_next:
+        names += [secret.name for secret in pages.next_items()]
+    assert [name for name in names if name.startswith("listed")] == ["listed-a", "listed-b"]
+    assert "value" not in Api(own).send("GET", "/secrets").text + own.ctl("secret", "list").stdout
+
+    for name, status in {"listed-a": 409, "sec_a": 400, "a b": 400}.items():
+        assert own.api("POST", "/secrets", json={"name": name, "value": "x"}).status_code == status
+    stranger = Api(own).new_team().key
+    assert own.api("GET", f"/secrets/{created.secret_id}", key=stranger).status_code == 404
+    own.ctl("secret", "delete", "LISTED-A")
+    assert not e2b.Secret.exists("listed-a")
+
+
+def test_the_closest_rule_sets_headers_and_other_hosts_keep_their_tls(make, internet):
+    rules = {
+        "*.test": sets(Token="wide", Wide="yes"),
+        "*.web.test": sets(Token="narrow"),
+        "other.test": [],
+    }
+    box = make(network={"rules": rules})
+    for arguments in ("--http2", "--http1.1", "--connect-to ::api.web.test:8443"):
+        url = f"{arguments} -H 'Token: mine' https://api.web.test/hello"
+        headers = seen_by_server(internet, box, url)["headers"]
+        assert (headers.get_all("Token"), headers["Wide"]) == (["narrow"], None)
+    assert seen_by_server(internet, box, "https://web.test/hello")["headers"]["Token"] == "wide"
+    for url in ("https://other.test/hello", "http://web.test/hello"):
+        assert "Token" not in seen_by_server(internet, box, url, inspected=False)["headers"]
+
+
+def test_a_credential_cannot_be_steered_elsewhere(make, internet):
+    box = make(network={"rules": {"web.test": sets(Token="t"), "forged.test": sets(Token="t")}})
+    request = seen_by_server(
+        internet, box, f"--resolve web.test:443:{OTHER} https://web.test/hello"
+    )
+    assert request["at"] == WEB
+
+    internet.requests.clear()
+    status = "-o /dev/null -w '%{http_code}'"
+    assert box.curl(f"{status} -H 'Host: other.test' https://web.test/hello", True) == "421"
+    assert box.curl(f"{status} -X TRACE https://web.test/hello", True) == "403"
+    assert "hostname mismatch" in box.curl("https://forged.test/hello", True)
+    box.update(denyOut=[WEB], rules={"web.test": sets(Token="t")})
+    assert box.curl(f"--resolve web.test:443:{OTHER} https://web.test/hello", True) != HELLO
+    assert internet.requests == []
+
+
+def test_a_secret_is_read_for_each_request(make, internet):
+    name, value = new_secret()
+    rules = {"web.test": sets(Authorization=f"Bearer {e2b.Secret.fill(name)}")}
+    box = make(network={"deny_out": ["0.0.0.0/0"], "allow_out": ["web.test"], "rules": rules})
+    url = "https://web.test/hello"
+    assert seen_by_server(internet, box, url)["headers"]["Authorization"] == f"Bearer {value}"
+    e2b.Secret.update(name, "rotated")
+    assert seen_by_server(internet, box, url)["headers"]["Authorization"] == "Bearer rotated"
+    e2b.Secret.destroy(name)
+    assert f"secret {name} was not found" in box.curl(url, inspected=True)
+
+
+def test_a_placeholder_is_filled_for_its_hosts_alone(make, internet):
+    name, value = new_secret(hosts="web.test, *.web.test")
+    ungranted, _ = new_secret(hosts="web.test")
+    placeholder = e2b.Secret.fill(name)
+    box = make(envs={"KEY": placeholder}, network={"rules": {"other.test": sets(A="b")}})
+    options = f'-H "X-Key: <$KEY>" -H \'X-Else: {e2b.Secret.fill(ungranted)}\' -u "ann:$KEY"'
+    options += ' -G -d a=%20 --data-urlencode "key=$KEY"'
+
+    request = seen_by_server(internet, box, f"{options} https://web.test/hello")
+    assert request["path"] == f"/hello?a=%20&key={value}"
+    assert request["headers"]["X-Key"] == f"<{value}>"
+    assert request["headers"]["X-Else"] == e2b.Secret.fill(ungranted)
+    assert base64.b64decode(request["headers"]["Authorization"][6:]).decode() == f"ann:{value}"
+    for url in ("https://other.test/hello", "http://web.test/hello"):
+        request = seen_by_server(internet, box, f"{options} {url}")
+        assert request["headers"]["X-Key"] == f"<{placeholder}>"
+
+    box.update()
+    request = seen_by_server(internet, box, f"{options} https://api.web.test/hello")
+    assert request["headers"]["X-Key"] == f"<{value}>"
+    with pytest.raises(e2b.SandboxException, match="hosts"):
+        make(envs={"KEY": e2b.Secret.fill(new_secret()[0])})
+
+
+def memory_of(pid):
+    """What a process has written: its anonymous and its private, writable mappings."""
+    with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
+        for line in Path(f"/proc/{pid}/maps").read_text().splitlines():
+            span, permissions = line.split()[:2]
+            start, end = (int(number, 16) for number in span.split("-"))
+            for at in range(start, end, 1 << 24) if permissions.startswith("rw") else []:
+                with contextlib.suppress(OSError):
+                    memory.seek(at)
+                    yield memory.read(min(end - at, (1 << 24) + 64))
+
+
+def processes_beside(pid):
+    wanted = Path(f"/proc/{pid}/ns/pid").readlink()
+    found = []
+    for folder in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            found += [folder.name] * ((folder / "ns/pid").readlink() == wanted)
+    return found
+
+
+def test_no_trace_of_a_credential_is_in_the_sandbox_or_on_disk(make, internet, own, backend):
+    name, stored = new_secret(hosts="web.test")
+    literal, control = secrets.token_hex(16), secrets.token_hex(16)
+    box = make(
+        envs={"KEY": e2b.Secret.fill(name), "CONTROL": control},
+        network={"rules": {"web.test": sets(Literal=literal, Stored=e2b.Secret.fill(name))}},
+    )
+    request = seen_by_server(
+        internet, box, '-H "Filled: $KEY" --trace-ascii /var/tmp/trace https://web.test/hello'
+    )
+    assert [request["headers"][h] for h in ("Literal", "Stored", "Filled")] == [
+        literal,
+        stored,
+        stored,
+    ]
+    box.run("env >/var/tmp/environment; sync")
+    box.sandbox.create_snapshot()
+    wanted = [stored, literal, control]
+
+    def found_in(chunks):
+        return {text for chunk in chunks for text in wanted if text.encode() in chunk}
+
+    written = "find / -xdev -type f -newer /var/tmp/probe.py -exec cat {} + | base64"
+    assert found_in([base64.b64decode(box.run(written, user="root"))]) == {control}
+    assert found_in([box.run("env", user="root").encode()]) == {control}
+    if backend == "container":
+        pids = processes_beside(box.host_pid())
+    else:
+        pids = subprocess.check_output(["pgrep", "cube-vmm"], text=True).split()
+    assert found_in(chunk for pid in pids for chunk in memory_of(pid)) == {control}
+
+    paths = ("", "/network/log", "/logs")
+    replies = [own.api("GET", f"/sandboxes/{box.id}{path}").content for path in paths]
+    assert found_in(replies) <= {control}
+    assert found_in(chunk for path in files_of(own.home) for chunk in data_of(path)) == {control}
+
+
+def files_of(home):
+    """Logs, databases, records and snapshots, but not the images that templates brought."""
+    command = ["find", home, "-xdev", "-type", "f", "!", "-name", "*.erofs", "-print0"]
+    return subprocess.run(command, capture_output=True).stdout.split(b"\0")[:-1]
+
+
+def data_of(path):
+    """Passes over holes, and ends if the file goes."""
+    with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:
+        at = 0
+        while True:
+            start = os.lseek(file.fileno(), at, os.SEEK_DATA)
+            at = os.lseek(file.fileno(), start, os.SEEK_HOLE)
+            yield os.pread(file.fileno(), at - start, start)
+
+
+@pytest.mark.parametrize("tls", [False, True])
+def test_tcp_leaves_through_the_tenants_proxy_or_not_at_all(make, internet, tls):
+    proxy = {"address": f"proxy.test:{SOCKS_PORT}", "username": "ann", "password": "sesame"}
+    if tls:
+        proxy["address"] = f"{NAME_SERVER}:{SOCKS_TLS_PORT}"
+        proxy["tls"] = {
+            "enabled": True,
+            "serverName": "proxy.test",
+            "caCert": internet.ca.read_text(),
+        }
+    box = make()
+    policy = {"denyOut": ["0.0.0.0/0"], "allowOut": ["web.test", OTHER], "egressProxy": proxy}
+    assert box.update(**policy, rules={"web.test": sets(Token="t")}).status_code == 204
+    internet.tunnels.clear()
+    assert seen_by_server(internet, box, "https://web.test/hello")["headers"]["Token"] == "t"
+    assert box.probe(f"tcp('{OTHER}')", f"tcp('{NAME_SERVER}')") == ["reached", "refused"]
+    assert internet.tunnels == [("ann:sesame", "web.test", 443), ("ann:sesame", OTHER, 7)]
+    shown = box.api.send("GET", f"/sandboxes/{box.id}")
+    assert shown.json()["network"]["egressProxy"]["username"] == "ann"
+    assert "sesame" not in shown.text
+
+    box.update(egressProxy={"address": f"{NAME_SERVER}:9"})
+    assert box.probe(f"tcp('{OTHER}')") == ["refused"]
