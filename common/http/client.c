@@ -59,15 +59,27 @@ void http_client_begin(struct http_client *client, const char *method, const cha
     head_write_fields(client->output, headers ? headers : &(struct http_headers){0});
 }
 
+static bool account(struct http_client *client, size_t size, struct error *err)
+{
+    if (client->unsent == HTTP_LENGTH_UNKNOWN)
+        return true;
+    if (size > (uint64_t)client->unsent)
+        return error_set(err, ERROR_INVALID, "the request is longer than its stated length");
+    client->unsent -= (int64_t)size;
+    return true;
+}
+
 bool http_client_write(struct http_client *client, const void *data, size_t size, struct error *err)
 {
-    bool chunked = client->unsent == HTTP_LENGTH_UNKNOWN;
-    if (!chunked && size > (uint64_t)client->unsent)
-        return error_set(err, ERROR_INVALID, "the request is longer than its stated length");
-    if (!chunked)
-        client->unsent -= (int64_t)size;
-    return body_write(client->transport, client->output, chunked, data, size, false,
-                      client->timeout_ms, err);
+    return account(client, size, err) &&
+           body_write(client->transport, client->output, client->unsent == HTTP_LENGTH_UNKNOWN,
+                      data, size, false, client->timeout_ms, err);
+}
+
+bool http_client_write_from(struct http_client *client, int pipe, size_t size, struct error *err)
+{
+    return http_client_write(client, NULL, 0, err) && account(client, size, err) &&
+           transport_write_from(client->transport, pipe, NULL, size, client->timeout_ms, err);
 }
 
 bool http_client_end(struct http_client *client, struct error *err)
@@ -110,16 +122,7 @@ ssize_t http_client_read(struct http_client *client, void *data, size_t size, st
 
 ssize_t http_client_read_into(struct http_client *client, int pipe, size_t size, struct error *err)
 {
-    if (client->body.left == 0)
-        return 0;
-    ssize_t count = transport_read_into(client->transport, pipe, MIN(size, client->body.left),
-                                        client->timeout_ms, err);
-    if (count == 0)
-        error_format(err, ERROR_UNAVAILABLE, "the connection was closed before the body's end");
-    if (count <= 0)
-        return -1;
-    client->body.left -= (uint64_t)count;
-    return count;
+    return body_read_into(&client->body, client->transport, pipe, size, client->timeout_ms, err);
 }
 
 static ssize_t read_source(void *client, void *data, size_t size, struct error *err)

@@ -31,6 +31,9 @@ void http_client_begin(struct http_client *client, const char *method, const cha
                        const char *target, const struct http_headers *headers, int64_t length);
 bool http_client_write(struct http_client *client, const void *data, size_t size,
                        struct error *err);
+/* The same from a pipe that holds the bytes, without a copy. Only for a body of known length on a
+ * plain transport. */
+bool http_client_write_from(struct http_client *client, int pipe, size_t size, struct error *err);
 bool http_client_end(struct http_client *client, struct error *err);
 
 /* The head of the reply, valid until the next request, or NULL. Passes over 1xx other than 101. */

@@ -25,21 +25,67 @@ static void close_upstream(void *argument)
     transport_abort(http_client_transport(hop->upstream));
 }
 
+/* Carries a body in steps: through a pipe where the kernel can move it with no copy, or else
+ * through a buffer. */
+struct carrier {
+    char *buffer;
+    int outlet, inlet;
+};
+
+static struct carrier carrier_for(const struct hop *hop, int64_t length)
+{
+    int ends[2];
+    if (length < SPLICE_MIN || !exchange_is_direct(hop->exchange) ||
+        http_client_transport(hop->upstream)->state || pipe2(ends, O_NONBLOCK | O_CLOEXEC) < 0)
+        return (struct carrier){xmalloc(BUFFER_SIZE), -1, -1};
+    fcntl(ends[1], F_SETPIPE_SZ, PIPE_SIZE);
+    return (struct carrier){NULL, ends[0], ends[1]};
+}
+
+static void carrier_clear(struct carrier *carrier)
+{
+    free(carrier->buffer);
+    close_fd(&carrier->outlet);
+    close_fd(&carrier->inlet);
+}
+
 /* A failed write is not reported: the server may have replied without reading, and either its reply
  * or the lack of one will say more. */
 static void send_body(void *argument)
 {
     struct hop *hop = argument;
-    auto_free char *buffer = xmalloc(BUFFER_SIZE);
+    struct http_exchange *exchange = hop->exchange;
+    auto_cleanup(carrier_clear) struct carrier by = carrier_for(hop, exchange->request.length);
     ssize_t count;
-    while ((count = http_read(hop->exchange, buffer, BUFFER_SIZE, &hop->client_failure)) > 0 &&
-           http_client_write(hop->upstream, buffer, (size_t)count, NULL))
+    while ((count = by.buffer ? http_read(exchange, by.buffer, BUFFER_SIZE, &hop->client_failure)
+                              : exchange->ops->read_into(exchange, by.inlet, PIPE_SIZE,
+                                                         &hop->client_failure)) > 0) {
+        if (!(by.buffer ? http_client_write(hop->upstream, by.buffer, (size_t)count, NULL)
+                        : http_client_write_from(hop->upstream, by.outlet, (size_t)count, NULL)))
+            break;
         hop->forward->sent += (uint64_t)count;
+    }
     if (count == 0)
         http_client_end(hop->upstream, NULL);
     else if (count < 0)
         close_upstream(hop);
     hop->sending = false;
+}
+
+static bool return_body(struct hop *hop, int64_t length, struct error *err)
+{
+    auto_cleanup(carrier_clear) struct carrier by = carrier_for(hop, length);
+    ssize_t count;
+    while ((count = by.buffer
+                        ? http_client_read(hop->upstream, by.buffer, BUFFER_SIZE, err)
+                        : http_client_read_into(hop->upstream, by.inlet, PIPE_SIZE, err)) > 0) {
+        if (!(by.buffer
+                  ? http_write(hop->exchange, by.buffer, (size_t)count, err)
+                  : exchange_write_from(hop->exchange, by.outlet, NULL, (uint64_t)count, err)))
+            return false;
+        hop->forward->received += (uint64_t)count;
+    }
+    return count == 0;
 }
 
 static void begin_request(struct hop *hop)
@@ -58,34 +104,6 @@ static void begin_request(struct hop *hop)
     /* A body of unknown length may depend on the reply, so the head cannot wait for it. */
     if (request->length == HTTP_LENGTH_UNKNOWN)
         http_client_write(hop->upstream, NULL, 0, NULL);
-}
-
-static bool copy_body(struct hop *hop, struct error *err)
-{
-    auto_free char *buffer = xmalloc(BUFFER_SIZE);
-    ssize_t count;
-    while ((count = http_client_read(hop->upstream, buffer, BUFFER_SIZE, err)) > 0) {
-        if (!http_write(hop->exchange, buffer, (size_t)count, err))
-            return false;
-        hop->forward->received += (uint64_t)count;
-    }
-    return count == 0;
-}
-
-static bool splice_body(struct hop *hop, struct error *err)
-{
-    int ends[2];
-    if (pipe2(ends, O_NONBLOCK | O_CLOEXEC) < 0)
-        return copy_body(hop, err);
-    auto_close int outlet = ends[0], inlet = ends[1];
-    fcntl(inlet, F_SETPIPE_SZ, PIPE_SIZE);
-    ssize_t count;
-    while ((count = http_client_read_into(hop->upstream, inlet, PIPE_SIZE, err)) > 0) {
-        if (!exchange_write_from(hop->exchange, outlet, NULL, (uint64_t)count, err))
-            return false;
-        hop->forward->received += (uint64_t)count;
-    }
-    return count == 0;
 }
 
 static bool switch_protocol(struct hop *hop, const struct http_response *response,
@@ -118,14 +136,11 @@ static bool relay_reply(struct hop *hop, struct error *err)
     if (response->status == 101)
         return switch_protocol(hop, response, err);
 
-    struct transport *source = http_client_transport(hop->upstream);
     http_begin(exchange, response->status, response->length);
     /* The head of a stream that starts quietly must not wait for the first event. */
-    if (!source->unread && !http_flush(exchange, err))
+    if (!http_client_transport(hop->upstream)->unread && !http_flush(exchange, err))
         return false;
-    if (response->length >= SPLICE_MIN && !source->state && exchange_is_direct(exchange))
-        return splice_body(hop, err);
-    return copy_body(hop, err);
+    return return_body(hop, response->length, err);
 }
 
 bool http_forward(struct http_exchange *exchange, struct http_client *upstream,

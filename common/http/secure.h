@@ -8,7 +8,7 @@
 bool http_server_listen_tls(struct http_server *server, const char *address, SSL_CTX *tls,
                             struct error *err);
 
-/* The same with HOME/tls/server.pem and server.key. */
+/* The same with HOME/tls/server.pem and server.key, which are read again when they change. */
 bool http_server_listen_home_tls(struct http_server *server, const char *address,
                                  struct error *err);
 

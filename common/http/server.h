@@ -90,7 +90,7 @@ void http_begin(struct http_exchange *exchange, int status, int64_t length);
 /* Sends at once. */
 bool http_write(struct http_exchange *exchange, const void *data, size_t size, struct error *err);
 bool http_flush(struct http_exchange *exchange, struct error *err);
-/* Sends part of a regular file, with sendfile where the connection allows. */
+/* Sends part of a regular file, with sendfile where the connection allows: ignore SIGPIPE. */
 bool http_write_file(struct http_exchange *exchange, int fd, uint64_t offset, uint64_t size,
                      struct error *err);
 /* The reply's status, or 0 if it has not begun. */

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import os
 import random
 import socket
 import ssl
@@ -247,6 +248,30 @@ def test_one_connection_carries_many_streams(http2):
     assert [dict(head)[b":status"] for head in heads] == [b"200"] * 60
 
 
+@pytest.mark.on_host
+def test_cancelled_and_damaged_streams_leave_nothing_behind(cluster, served):
+    def descriptors():
+        return len(os.listdir(f"/proc/{cluster.pid('proxy')}/fd"))
+
+    before = descriptors()
+    chance = random.Random(3)
+    for _ in range(30):
+        link = Http2(cluster, served)
+        link.get("/hold/damaged")
+        link.until(h2.events.ResponseReceived)
+        for path in chance.choices(["/", "/zeros/8", "/hold/damaged"], k=6):
+            stream = link.get(path)
+            if chance.random() < 0.5:
+                link.state.reset_stream(stream)
+        frames = bytearray(link.state.data_to_send())
+        frames[chance.randrange(len(frames))] = chance.randrange(256)
+        with link.socket, contextlib.suppress(OSError):
+            link.socket.sendall(frames)
+            link.socket.settimeout(0.01)
+            link.socket.recv(65536)
+    wait_until(lambda: descriptors() <= before)
+
+
 def test_the_gateway_speaks_http2(cluster):
     with httpx.Client(http2=True, verify=trust(cluster), timeout=scaled(60)) as client:
         url = f"https://api.cubicle.localhost:{cluster.port + 2}/v2/sandboxes"
@@ -353,3 +378,17 @@ def test_traffic_is_limited_and_outlives_the_scheduler_and_the_proxy(new_cluster
         cluster.kill("proxy")
         cluster.up()
         assert client.get("/").status_code == 200
+
+
+def test_a_renewed_certificate_is_taken_up_without_a_restart(new_cluster):
+    cluster = new_cluster(CUBE_NODE_POOL=0)
+
+    def presented():
+        return ssl.get_server_certificate(("127.0.0.1", cluster.port + 3))
+
+    old = presented()
+    cluster.shell('echo half written >"$CUBE_HOME/tls/server.pem"')
+    assert presented() == old
+    cluster.shell('rm "$CUBE_HOME/tls/server.pem"')
+    cluster.up()
+    assert presented() != old

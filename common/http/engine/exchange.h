@@ -31,7 +31,9 @@ struct exchange_ops {
     /* Sends the head first unless `head_sent`. */
     bool (*write)(struct http_exchange *, const void *data, size_t size, bool last, struct error *);
     void (*abort)(struct http_exchange *);
-    /* The rest are HTTP/1's only. Arranges for exchange_lost to be called. */
+    /* The rest are HTTP/1's only. As body_read_into. */
+    ssize_t (*read_into)(struct http_exchange *, int pipe, size_t size, struct error *);
+    /* Arranges for exchange_lost to be called. */
     void (*watch)(struct http_exchange *);
     /* Ends HTTP on the connection, after a 101. */
     void (*detach)(struct http_exchange *);
@@ -67,8 +69,8 @@ void exchange_lost(struct http_exchange *exchange);
 /* Frees a heap string with the exchange. Takes NULL. */
 const char *exchange_keep(struct http_exchange *exchange, char *text);
 
-/* Whether the reply's body can go straight from a descriptor to the socket. */
+/* Whether bodies of known length can move between the socket and another descriptor as they are. */
 bool exchange_is_direct(const struct http_exchange *exchange);
-/* If so: transport_write_from, as a part of that body. */
+/* If so: transport_write_from, as a part of a reply that has a body and a length. */
 bool exchange_write_from(struct http_exchange *exchange, int source, off_t *offset, uint64_t size,
                          struct error *err);

@@ -33,10 +33,24 @@ static struct turn *turn_of(struct http_exchange *exchange)
 static bool invite_body(struct turn *turn, struct error *err)
 {
     static const char line[] = "HTTP/1.1 100 Continue\r\n\r\n";
+    if (!turn->exchange.expects_continue)
+        return true;
     task_mutex_hold(&turn->writing);
     turn->exchange.expects_continue = false;
     return turn->exchange.head_sent || turn->head.old ||
            transport_write(turn->transport, line, sizeof(line) - 1, turn->timeout_ms, err);
+}
+
+static ssize_t read_failed(struct turn *turn, const struct error *failure, struct error *err)
+{
+    bool gone = failure->code == ERROR_UNAVAILABLE;
+    if (failure->code != ERROR_CANCELLED)
+        turn->keep_alive = false;
+    if (gone)
+        exchange_lost(&turn->exchange);
+    error_format(err, gone ? ERROR_CANCELLED : failure->code, "read the request's body: %s",
+                 failure->message);
+    return -1;
 }
 
 static ssize_t turn_read(struct http_exchange *exchange, void *data, size_t size, struct error *err)
@@ -44,18 +58,21 @@ static ssize_t turn_read(struct http_exchange *exchange, void *data, size_t size
     struct turn *turn = turn_of(exchange);
     struct error failure;
     ssize_t count = -1;
-    if (!exchange->expects_continue || invite_body(turn, &failure))
+    if (invite_body(turn, &failure))
         count = body_read(&turn->body, turn->transport, data, size, turn->timeout_ms, &failure);
-    if (count >= 0)
-        return count;
-    if (failure.code != ERROR_CANCELLED)
-        turn->keep_alive = false;
-    if (failure.code == ERROR_UNAVAILABLE) {
-        failure.code = ERROR_CANCELLED;
-        exchange_lost(exchange);
-    }
-    error_format(err, failure.code, "read the request's body: %s", failure.message);
-    return -1;
+    return count < 0 ? read_failed(turn, &failure, err) : count;
+}
+
+static ssize_t turn_read_into(struct http_exchange *exchange, int pipe, size_t size,
+                              struct error *err)
+{
+    struct turn *turn = turn_of(exchange);
+    struct error failure;
+    ssize_t count = -1;
+    if (invite_body(turn, &failure))
+        count =
+            body_read_into(&turn->body, turn->transport, pipe, size, turn->timeout_ms, &failure);
+    return count < 0 ? read_failed(turn, &failure, err) : count;
 }
 
 static void turn_stop_reading(struct http_exchange *exchange)
@@ -126,8 +143,15 @@ static void turn_detach(struct http_exchange *exchange)
     turn->detached = true;
 }
 
-static const struct exchange_ops turn_ops = {turn_read,  turn_stop_reading, turn_write,
-                                             turn_abort, turn_watch,        turn_detach};
+static const struct exchange_ops turn_ops = {
+    .read = turn_read,
+    .stop_reading = turn_stop_reading,
+    .write = turn_write,
+    .abort = turn_abort,
+    .read_into = turn_read_into,
+    .watch = turn_watch,
+    .detach = turn_detach,
+};
 
 /* In "GET http://host/path", the host stands in for the Host field. */
 static void split_absolute_target(struct http_exchange *exchange)

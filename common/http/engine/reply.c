@@ -102,8 +102,7 @@ bool http_flush(struct http_exchange *exchange, struct error *err)
 
 bool exchange_is_direct(const struct http_exchange *exchange)
 {
-    return !exchange->connection->transport->state && exchange->ops->detach &&
-           exchange->reply_length != HTTP_LENGTH_UNKNOWN && !exchange->bodiless;
+    return !exchange->connection->transport->state && exchange->ops->read_into;
 }
 
 bool exchange_write_from(struct http_exchange *exchange, int source, off_t *offset, uint64_t size,
@@ -123,7 +122,8 @@ bool http_write_file(struct http_exchange *exchange, int fd, uint64_t offset, ui
     if (exchange->bodiless)
         return true;
     /* A small file leaves in one packet with the head. */
-    if (size > FILE_BUFFER_SIZE && exchange_is_direct(exchange))
+    if (size > FILE_BUFFER_SIZE && exchange->reply_length != HTTP_LENGTH_UNKNOWN &&
+        exchange_is_direct(exchange))
         return exchange_write_from(exchange, fd, &(off_t){(off_t)offset}, size, err);
     auto_free char *buffer = xmalloc(FILE_BUFFER_SIZE);
     for (uint64_t done = 0; done < size; done += FILE_BUFFER_SIZE) {

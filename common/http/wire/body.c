@@ -22,6 +22,12 @@ bool body_done(const struct body_reader *body)
     return body->framing == BODY_CHUNKED ? chunked_done(&body->chunked) : body->closed;
 }
 
+static ssize_t cut_short(struct error *err)
+{
+    error_format(err, ERROR_UNAVAILABLE, "the connection was closed before the body's end");
+    return -1;
+}
+
 ssize_t body_read(struct body_reader *body, struct transport *transport, void *data, size_t size,
                   int64_t timeout_ms, struct error *err)
 {
@@ -35,8 +41,7 @@ ssize_t body_read(struct body_reader *body, struct transport *transport, void *d
         if (body->framing == BODY_UNTIL_CLOSE) {
             body->closed = count == 0;
         } else if (count == 0) {
-            error_format(err, ERROR_UNAVAILABLE, "the connection was closed before the body's end");
-            return -1;
+            return cut_short(err);
         } else if (body->framing == BODY_COUNTED) {
             body->left -= (uint64_t)count;
         } else {
@@ -46,6 +51,17 @@ ssize_t body_read(struct body_reader *body, struct transport *transport, void *d
         }
     }
     return count;
+}
+
+ssize_t body_read_into(struct body_reader *body, struct transport *transport, int pipe, size_t size,
+                       int64_t timeout_ms, struct error *err)
+{
+    if (body->left == 0)
+        return 0;
+    ssize_t count = transport_read_into(transport, pipe, MIN(size, body->left), timeout_ms, err);
+    if (count > 0)
+        body->left -= (uint64_t)count;
+    return count == 0 ? cut_short(err) : count;
 }
 
 bool body_write(struct transport *transport, struct evbuffer *head, bool chunked, const void *data,

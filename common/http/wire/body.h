@@ -24,6 +24,9 @@ bool body_done(const struct body_reader *body);
 /* The count, 0 at the end, or -1. A body that is cut short is ERROR_UNAVAILABLE. */
 ssize_t body_read(struct body_reader *body, struct transport *transport, void *data, size_t size,
                   int64_t timeout_ms, struct error *err);
+/* The same into an empty pipe, for a counted body on a plain transport. */
+ssize_t body_read_into(struct body_reader *body, struct transport *transport, int pipe, size_t size,
+                       int64_t timeout_ms, struct error *err);
 
 /* Sends, as one write, what `head` holds and then `size` bytes of body. `head` is left empty. */
 bool body_write(struct transport *transport, struct evbuffer *head, bool chunked, const void *data,
