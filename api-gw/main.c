@@ -4,6 +4,7 @@
 #include "api-gw/network/routes.h"
 #include "api-gw/sandbox/routes.h"
 #include "api-gw/team/routes.h"
+#include "api-gw/template/routes.h"
 #include "api-gw/volume/routes.h"
 #include "common/loop/daemon.h"
 
@@ -19,6 +20,8 @@ static bool start(struct error *err)
     volume_routes_add();
     network_routes_add();
     secret_routes_add();
+    template_routes_add();
+    template_build_routes_add();
     return gateway_start(err);
 }
 

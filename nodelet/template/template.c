@@ -5,6 +5,7 @@
 #include "common/base/text.h"
 #include "common/config/paths.h"
 #include "common/loop/task.h"
+#include "nodelet/machine/files.h"
 
 static Cube__TemplateManifest *load_built(const char *folder, struct error *err)
 {
@@ -80,7 +81,7 @@ static bool add(void *argument, struct error *err)
 
     for (size_t i = 0; i < addition->manifest->n_layers; i++) {
         auto_free char *layer = xasprintf("%s/%zu.erofs", draft, i);
-        if (!file_link_or_copy(addition->layers[i], layer, err))
+        if (!files_share(addition->layers[i], layer, err))
             return false;
     }
     auto_free char *manifest = xasprintf("%s/manifest", draft);
@@ -99,13 +100,8 @@ bool template_add(const char *id, const Cube__TemplateManifest *manifest, char *
     return task_offload(add, &addition, err);
 }
 
-static bool remove_folder(void *folder, struct error *err)
-{
-    return tree_remove(folder, err);
-}
-
-bool template_remove(const char *id, struct error *err)
+void template_remove(const char *id)
 {
     auto_free char *folder = paths_in_home("node/templates/%s", id);
-    return task_offload(remove_folder, folder, err);
+    files_remove(folder);
 }

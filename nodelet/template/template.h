@@ -46,4 +46,4 @@ void template_each(void (*visit)(const char *id, void *context), void *context);
 bool template_add(const char *id, const Cube__TemplateManifest *manifest, char *const *layers,
                   const char *scratch, struct error *err);
 /* Takes an unknown one. Waits. */
-bool template_remove(const char *id, struct error *err);
+void template_remove(const char *id);

@@ -379,8 +379,6 @@ bool builds_start(struct rpc_server *server, struct error *err)
         {"BuildStatus", handle_status},
         {"CancelBuild", handle_cancel},
     };
-    if (!builds_configure(err))
-        return false;
     rpc_server_add(server, &cube__templates__descriptor, methods, ARRAY_SIZE(methods), NULL);
 
     auto_rows struct store_rows rows = store_read(SQL(
