@@ -3,6 +3,8 @@
 #include "common/config/paths.h"
 #include "common/loop/daemon.h"
 #include "common/rpc/client.h"
+#include "nodelet/build/service.h"
+#include "nodelet/build/settings.h"
 #include "nodelet/checkpoint/checkpoint.h"
 #include "nodelet/config/settings.h"
 #include "nodelet/container/helper.h"
@@ -20,7 +22,7 @@
 
 static bool configure(struct error *err)
 {
-    return settings_load(err) && volume_attach_configure(err);
+    return settings_load(err) && build_settings_load(err) && volume_attach_configure(err);
 }
 
 static bool open_node(struct error *err)
@@ -36,7 +38,7 @@ static bool start(struct error *err)
     server = rpc_server_new();
     if (!open_node(err) || (backend_current()->setup && !backend_current()->setup(err)) ||
         !network_start(server, err) || !volumes_start(server, err) || !sandbox_recover(err) ||
-        !machine_sweep(err))
+        !machine_sweep(err) || !builder_start(server, err))
         return false;
     files_collect();
     service_add(server);

@@ -11,6 +11,7 @@
 
 #include <stdatomic.h>
 #include <sys/stat.h>
+#include <time.h>
 
 #include "common/base/cleanup.h"
 #include "common/base/error.h"
