@@ -3,6 +3,7 @@
 #include "cubectl/network/commands.h"
 #include "cubectl/sandbox/commands.h"
 #include "cubectl/team/commands.h"
+#include "cubectl/template/commands.h"
 #include "cubectl/volume/commands.h"
 
 int main(int argc, char **argv)
@@ -12,6 +13,7 @@ int main(int argc, char **argv)
         sandbox_commands,
         checkpoint_commands,
         team_commands,
+        template_commands,
         volume_commands,
         network_commands,
         NULL,

@@ -24,6 +24,18 @@ const char *invocation_option(const struct invocation *call, const char *name)
     return NULL;
 }
 
+bool invocation_pairs(const struct invocation *call, const char *option, json_t *pairs, struct error *err)
+{
+    const char *pair;
+    for (size_t i = 0; (pair = invocation_option_at(call, option, i)); i++) {
+        const char *equals = strchr(pair, '=');
+        if (!equals || equals == pair ||
+            json_object_setn_new(pairs, pair, (size_t)(equals - pair), json_string(equals + 1)))
+            return error_set(err, ERROR_INVALID, "--%s: \"%s\" is not KEY=VALUE", option, pair);
+    }
+    return true;
+}
+
 bool invocation_int(const struct invocation *call, const char *name, int64_t min, int64_t max,
                     int64_t *value, struct error *err)
 {

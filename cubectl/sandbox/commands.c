@@ -15,13 +15,8 @@ static bool add_pairs(json_t *object, const char *key, const struct invocation *
                       const char *option, struct error *err)
 {
     auto_json json_t *pairs = json_object();
-    const char *pair;
-    for (size_t i = 0; (pair = invocation_option_at(call, option, i)); i++) {
-        const char *equals = strchr(pair, '=');
-        if (!equals || equals == pair ||
-            json_object_setn_new(pairs, pair, (size_t)(equals - pair), json_string(equals + 1)))
-            return error_set(err, ERROR_INVALID, "--%s: \"%s\" is not KEY=VALUE", option, pair);
-    }
+    if (!invocation_pairs(call, option, pairs, err))
+        return false;
     json_object_set(object, key, pairs);
     return true;
 }
