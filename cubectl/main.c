@@ -9,14 +9,8 @@
 int main(int argc, char **argv)
 {
     static const struct command *const tables[] = {
-        cluster_commands,
-        sandbox_commands,
-        checkpoint_commands,
-        team_commands,
-        template_commands,
-        volume_commands,
-        network_commands,
-        NULL,
+        cluster_commands,  sandbox_commands, checkpoint_commands, team_commands,
+        template_commands, volume_commands,  network_commands,    NULL,
     };
     return command_main(tables, argc, argv);
 }

@@ -39,7 +39,8 @@ static bool request_build(struct api_request *request, struct error *err)
     if (*json_get_text(body, "teamID") && !text_equal(json_get_text(body, "teamID"), request->team))
         return error_set(err, ERROR_FORBIDDEN, "teamID: the key is another team's");
 
-    auto_free char *name = xstrdup(json_get_text(body, json_object_get(body, "name") ? "name" : "alias"));
+    auto_free char *name =
+        xstrdup(json_get_text(body, json_object_get(body, "name") ? "name" : "alias"));
     auto_json json_t *tags = json_array();
     char *colon = strchr(name, ':');
     if (colon) {
@@ -79,7 +80,8 @@ static bool start_build(struct api_request *request, struct error *err)
     message.name = (char *)api_param(request, "templateID");
     message.build_id = (char *)api_param(request, "buildID");
     message.recipe = recipe;
-    return recipe && api_call(&cube__templates__descriptor, "StartBuild", &message, NULL, NULL, err) &&
+    return recipe &&
+           api_call(&cube__templates__descriptor, "StartBuild", &message, NULL, NULL, err) &&
            api_reply(request, 202, NULL);
 }
 
@@ -129,7 +131,8 @@ static bool read_selection(const struct api_request *request, struct selection *
 static json_t *select_entries(const Cube__BuildProgress *progress, struct selection selection)
 {
     json_t *entries = json_array();
-    for (size_t i = 0; i < progress->n_log && (int64_t)json_array_size(entries) < selection.limit; i++) {
+    for (size_t i = 0; i < progress->n_log && (int64_t)json_array_size(entries) < selection.limit;
+         i++) {
         const Cube__BuildLogEntry *entry =
             progress->log[selection.backward ? progress->n_log - 1 - i : i];
         if (rank_of(entry->level) >= selection.least_rank && entry->time_ms >= selection.from_ms &&
@@ -173,8 +176,9 @@ static bool build_status(struct api_request *request, struct error *err)
                                      *progress->step ? progress->step : NULL);
     return api_reply(request, 200,
                      json_pack("{ss ss ss s[] so so*}", "templateID", query.name, "buildID",
-                               query.build_id, "status", template_view_state(progress->state), "logs",
-                               "logEntries", select_entries(progress, selection), "reason", reason));
+                               query.build_id, "status", template_view_state(progress->state),
+                               "logs", "logEntries", select_entries(progress, selection), "reason",
+                               reason));
 }
 
 static bool build_logs(struct api_request *request, struct error *err)
@@ -191,7 +195,8 @@ static bool build_logs(struct api_request *request, struct error *err)
         return false;
     Cube__TemplateBuildQuery query = query_of(request);
     auto_message Cube__BuildProgress *progress = get_progress(&query, err);
-    return progress && api_reply(request, 200, json_pack("{so}", "logs", select_entries(progress, selection)));
+    return progress &&
+           api_reply(request, 200, json_pack("{so}", "logs", select_entries(progress, selection)));
 }
 
 static bool find_upload(struct api_request *request, struct error *err)
@@ -209,7 +214,8 @@ static bool find_upload(struct api_request *request, struct error *err)
     bool secure = http->secure || (forwarded && text_equal(forwarded, "https"));
     auto_free char *url = xasprintf("%s://%s" UPLOAD_PATH "?token=%s", secure ? "https" : "http",
                                     http->host, ticket->token);
-    return api_reply(request, 201, json_pack("{sb so}", "present", ticket->present, "url", json_text(url)));
+    return api_reply(request, 201,
+                     json_pack("{sb so}", "present", ticket->present, "url", json_text(url)));
 }
 
 static bool send_chunk(Cube__TemplateUploadChunk *chunk, struct error *err)
@@ -225,7 +231,8 @@ static bool pass_body(struct api_request *request, Cube__TemplateUploadChunk *ch
 {
     auto_free uint8_t *buffer = xmalloc(UPLOAD_CHUNK);
     while (!chunk->last) {
-        ssize_t size = http_read(request->http, buffer + chunk->data.len, UPLOAD_CHUNK - chunk->data.len, err);
+        ssize_t size =
+            http_read(request->http, buffer + chunk->data.len, UPLOAD_CHUNK - chunk->data.len, err);
         if (size < 0)
             return false;
         chunk->data = (ProtobufCBinaryData){chunk->data.len + (size_t)size, buffer};
@@ -261,8 +268,10 @@ void template_build_routes_add(void)
         {"GET", "/templates/{templateID}/files/{hash}", API_WRITE, API_NO_BODY, find_upload},
         {"PUT", UPLOAD_PATH, API_PUBLIC, API_STREAM, upload},
         {"POST", "/v2/templates/{templateID}/builds/{buildID}", API_WRITE, API_JSON, start_build},
-        {"DELETE", "/v2/templates/{templateID}/builds/{buildID}", API_WRITE, API_NO_BODY, cancel_build},
-        {"GET", "/templates/{templateID}/builds/{buildID}/status", API_READ, API_NO_BODY, build_status},
+        {"DELETE", "/v2/templates/{templateID}/builds/{buildID}", API_WRITE, API_NO_BODY,
+         cancel_build},
+        {"GET", "/templates/{templateID}/builds/{buildID}/status", API_READ, API_NO_BODY,
+         build_status},
         {"GET", "/templates/{templateID}/builds/{buildID}/logs", API_READ, API_NO_BODY, build_logs},
     };
     api_add_routes(routes, ARRAY_SIZE(routes));

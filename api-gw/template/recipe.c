@@ -21,10 +21,14 @@ static const struct step_type {
     /* In E2B's form, the arguments after this many are the user and the mode. */
     size_t own_args;
 } step_types[] = {
-    {"RUN", CUBE__BUILD_STEP__KIND__SHELL, 1},        {"COPY", CUBE__BUILD_STEP__KIND__COPY, 2},
-    {"ADD", CUBE__BUILD_STEP__KIND__ADD, 2},          {"ENV", CUBE__BUILD_STEP__KIND__ENV, ARGS_MAX},
-    {"ARG", CUBE__BUILD_STEP__KIND__ARG, ARGS_MAX},   {"WORKDIR", CUBE__BUILD_STEP__KIND__WORKDIR, 1},
-    {"USER", CUBE__BUILD_STEP__KIND__USER, 1},        {"EXEC", CUBE__BUILD_STEP__KIND__EXEC, ARGS_MAX},
+    {"RUN", CUBE__BUILD_STEP__KIND__SHELL, 1},
+    {"COPY", CUBE__BUILD_STEP__KIND__COPY, 2},
+    {"ADD", CUBE__BUILD_STEP__KIND__ADD, 2},
+    {"ENV", CUBE__BUILD_STEP__KIND__ENV, ARGS_MAX},
+    {"ARG", CUBE__BUILD_STEP__KIND__ARG, ARGS_MAX},
+    {"WORKDIR", CUBE__BUILD_STEP__KIND__WORKDIR, 1},
+    {"USER", CUBE__BUILD_STEP__KIND__USER, 1},
+    {"EXEC", CUBE__BUILD_STEP__KIND__EXEC, ARGS_MAX},
     {"WRITE", CUBE__BUILD_STEP__KIND__WRITE, 3},
 };
 
@@ -66,7 +70,8 @@ static Cube__BuildStep *read_step(json_t *object, bool e2b_form, struct error *e
         if (strcasecmp(step_types[i].name, text_of(object, "type")) == 0)
             type = &step_types[i];
     if (!type) {
-        error_format(err, ERROR_INVALID, "the step type '%s' is not supported", text_of(object, "type"));
+        error_format(err, ERROR_INVALID, "the step type '%s' is not supported",
+                     text_of(object, "type"));
         return NULL;
     }
 

@@ -95,7 +95,8 @@ static bool filter_has(const char *filter, const char *word)
 static int compare_newest(const void *a, const void *b)
 {
     const Cube__TemplateBuild *const *first = a, *const *second = b;
-    return ((*first)->created_at < (*second)->created_at) - ((*first)->created_at > (*second)->created_at);
+    return ((*first)->created_at < (*second)->created_at) -
+           ((*first)->created_at > (*second)->created_at);
 }
 
 static json_t *builds_page(struct api_request *request, const Cube__TemplateRecord *record,
@@ -189,8 +190,9 @@ static bool list_tags(struct api_request *request, struct error *err)
     json_t *items = json_array();
     for (size_t i = 0; i < record->n_tags; i++) {
         const Cube__TemplateTag *tag = record->tags[i];
-        json_array_append_new(items, json_pack("{ss ss so}", "tag", tag->name, "buildID", tag->build_id,
-                                               "createdAt", field_from_time(tag->created_at)));
+        json_array_append_new(items,
+                              json_pack("{ss ss so}", "tag", tag->name, "buildID", tag->build_id,
+                                        "createdAt", field_from_time(tag->created_at)));
     }
     return api_reply(request, 200, items);
 }

@@ -25,22 +25,24 @@ static void add_size(json_t *object, const Cube__TemplateBuild *build)
     Cube__TemplateResources size = CUBE__TEMPLATE_RESOURCES__INIT;
     if (build && build->resources)
         size = *build->resources;
-    json_object_update_new(object, json_pack("{ss si si si ss}", "buildID", build ? build->id : "",
-                                             "cpuCount", size.cpus, "memoryMB", size.memory_mb,
-                                             "diskSizeMB", size.disk_mb, "envdVersion", ENVD_VERSION));
+    json_object_update_new(object,
+                           json_pack("{ss si si si ss}", "buildID", build ? build->id : "",
+                                     "cpuCount", size.cpus, "memoryMB", size.memory_mb,
+                                     "diskSizeMB", size.disk_mb, "envdVersion", ENVD_VERSION));
 }
 
 json_t *template_view(const Cube__TemplateRecord *record)
 {
     const Cube__TemplateBuild *build = record->n_builds ? record->builds[0] : NULL;
-    json_t *object = json_pack(
-        "{ss so s[s] sb sb so so sn so sI si ss}", "templateID", record->id, "names",
-        template_view_names(record), "aliases", record->name, "public", record->is_public,
-        "isDefault", !*record->team, "createdAt", field_from_time(record->created_at), "updatedAt",
-        field_from_time(record->updated_at), "createdBy", "lastSpawnedAt",
-        record->last_spawned_at ? field_from_time(record->last_spawned_at) : json_null(),
-        "spawnCount", (json_int_t)record->spawn_count, "buildCount", record->build_count,
-        "buildStatus", template_view_state(build ? build->state : CUBE__BUILD_STATE__BUILD_WAITING));
+    json_t *object =
+        json_pack("{ss so s[s] sb sb so so sn so sI si ss}", "templateID", record->id, "names",
+                  template_view_names(record), "aliases", record->name, "public", record->is_public,
+                  "isDefault", !*record->team, "createdAt", field_from_time(record->created_at),
+                  "updatedAt", field_from_time(record->updated_at), "createdBy", "lastSpawnedAt",
+                  record->last_spawned_at ? field_from_time(record->last_spawned_at) : json_null(),
+                  "spawnCount", (json_int_t)record->spawn_count, "buildCount", record->build_count,
+                  "buildStatus",
+                  template_view_state(build ? build->state : CUBE__BUILD_STATE__BUILD_WAITING));
     add_size(object, build);
     return object;
 }
@@ -51,11 +53,11 @@ json_t *template_view_build(const Cube__TemplateRecord *record, const Cube__Temp
     for (size_t i = 0; i < record->n_tags; i++)
         if (text_equal(record->tags[i]->build_id, build->id))
             json_array_append_new(tags, json_string(record->tags[i]->name));
-    json_t *object = json_pack(
-        "{ss so so so* so}", "status", template_view_state(build->state), "createdAt",
-        field_from_time(build->created_at), "updatedAt",
-        field_from_time(MAX(build->created_at, build->finished_at)), "finishedAt",
-        build->finished_at ? field_from_time(build->finished_at) : NULL, "tags", tags);
+    json_t *object =
+        json_pack("{ss so so so* so}", "status", template_view_state(build->state), "createdAt",
+                  field_from_time(build->created_at), "updatedAt",
+                  field_from_time(MAX(build->created_at, build->finished_at)), "finishedAt",
+                  build->finished_at ? field_from_time(build->finished_at) : NULL, "tags", tags);
     add_size(object, build);
     return object;
 }

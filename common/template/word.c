@@ -65,7 +65,8 @@ static bool put_modified(struct expansion *state, FILE *out, const char *name, c
         return true;
     case '?':
         fputs(set ? set : "", out);
-        return set || error_set(state->err, ERROR_INVALID, "%s: %s", name, *word ? word : "not set");
+        return set ||
+               error_set(state->err, ERROR_INVALID, "%s: %s", name, *word ? word : "not set");
     default:
         return put_trimmed(out, value ? value : "", sign, word) ||
                error_set(state->err, ERROR_INVALID, "%s is too long to trim", name);
@@ -105,10 +106,12 @@ static bool put_until(struct expansion *state, FILE *out, char stop)
             fputc(c, out);
         }
         if (ftell(out) > WORD_MAX)
-            return error_set(state->err, ERROR_TOO_LARGE, "a word expands to over %d bytes", WORD_MAX);
+            return error_set(state->err, ERROR_TOO_LARGE, "a word expands to over %d bytes",
+                             WORD_MAX);
     }
     if (quote || *state->at != stop)
-        return error_set(state->err, ERROR_INVALID, "a closing %c is missing", quote ? quote : stop);
+        return error_set(state->err, ERROR_INVALID, "a closing %c is missing",
+                         quote ? quote : stop);
     state->at += stop != '\0';
     return true;
 }

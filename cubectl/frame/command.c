@@ -24,7 +24,8 @@ const char *invocation_option(const struct invocation *call, const char *name)
     return NULL;
 }
 
-bool invocation_pairs(const struct invocation *call, const char *option, json_t *pairs, struct error *err)
+bool invocation_pairs(const struct invocation *call, const char *option, json_t *pairs,
+                      struct error *err)
 {
     const char *pair;
     for (size_t i = 0; (pair = invocation_option_at(call, option, i)); i++) {

@@ -40,7 +40,8 @@ bool invocation_int(const struct invocation *call, const char *name, int64_t min
                     int64_t *value, struct error *err);
 
 /* Adds the KEY=VALUE pairs of a repeated option to an object. */
-bool invocation_pairs(const struct invocation *call, const char *option, json_t *pairs, struct error *err);
+bool invocation_pairs(const struct invocation *call, const char *option, json_t *pairs,
+                      struct error *err);
 
 /* `argv` is what follows the command's name. Free `call` with invocation_clear either way. */
 bool invocation_parse(struct invocation *call, const struct command *command, int argc, char **argv,

@@ -82,7 +82,8 @@ static json_t *read_dockerfile(const struct invocation *call, struct error *err)
 
 static json_t *read_recipe(const struct invocation *call, struct error *err)
 {
-    const char *image = invocation_option(call, "image"), *archive = invocation_option(call, "archive");
+    const char *image = invocation_option(call, "image"),
+               *archive = invocation_option(call, "archive");
     bool of_dockerfile = call->operand_count > 1 || invocation_option(call, "file") ||
                          invocation_option(call, "target") || invocation_option(call, "build-arg");
     if (!!image + !!archive + of_dockerfile > 1 || (image && !*image)) {
@@ -98,7 +99,8 @@ static json_t *read_recipe(const struct invocation *call, struct error *err)
 static const char *find_login(const json_t *logins, const char *image)
 {
     size_t length = strcspn(image, "/");
-    bool has_host = image[length] && (strcspn(image, ".:") < length || text_after(image, "localhost/"));
+    bool has_host =
+        image[length] && (strcspn(image, ".:") < length || text_after(image, "localhost/"));
     auto_free char *host = has_host ? xstrndup(image, length) : xstrdup("docker.io");
     const json_t *login = json_object_get(logins, host);
     if (!login && text_equal(host, "docker.io"))
@@ -145,7 +147,8 @@ static bool apply_options(const struct invocation *call, json_t *request, json_t
     for (size_t i = 0; i < ARRAY_SIZE(settings); i++) {
         const char *value = invocation_option(call, settings[i].option);
         int64_t number = 0;
-        if (settings[i].is_number && !invocation_int(call, settings[i].option, 0, INT32_MAX, &number, err))
+        if (settings[i].is_number &&
+            !invocation_int(call, settings[i].option, 0, INT32_MAX, &number, err))
             return false;
         if (value)
             json_object_set_new(settings[i].body, settings[i].field,
@@ -162,14 +165,16 @@ static bool upload(const struct invocation *call, const char *id, json_t *stages
     if (archive) {
         char hash[DIGEST_TEXT_SIZE];
         return context_upload_image(id, archive, hash, err) &&
-               json_object_set_new(json_array_get(stages, 0), "fromArchive", json_string(hash)) == 0;
+               json_object_set_new(json_array_get(stages, 0), "fromArchive", json_string(hash)) ==
+                   0;
     }
     auto_free char *dockerfile = dockerfile_path(call);
     auto_free char *own = xasprintf("%s.dockerignore", dockerfile);
     auto_free char *shared = xasprintf("%s/.dockerignore", folder_of(call));
     const char *path = file_exists(own) ? own : shared;
     size_t size = 0;
-    auto_free char *text = file_exists(path) ? file_read(path, DOCKERFILE_MAX, &size, err) : xstrdup("");
+    auto_free char *text =
+        file_exists(path) ? file_read(path, DOCKERFILE_MAX, &size, err) : xstrdup("");
     if (!text)
         return false;
     if (strlen(text) != size)
@@ -181,12 +186,14 @@ static bool upload(const struct invocation *call, const char *id, json_t *stages
 
 static json_t *wait_for_news(const json_t *build, size_t offset, struct error *err)
 {
-    auto_free char *base = client_path("/templates/%s/builds/%s/status", json_get_text(build, "templateID"),
-                                       json_get_text(build, "buildID"));
+    auto_free char *base =
+        client_path("/templates/%s/builds/%s/status", json_get_text(build, "templateID"),
+                    json_get_text(build, "buildID"));
     auto_free char *path = xasprintf("%s?logsOffset=%zu&limit=1000&waitMs=10000", base, offset);
     int64_t give_up_at = clock_monotonic_ms() + OUTAGE_MAX_MS * time_scale();
     json_t *status = NULL;
-    while (!client_send(&(struct client_request){"GET", path, .interrupt = &interrupted}, &status, err) &&
+    while (!client_send(&(struct client_request){"GET", path, .interrupt = &interrupted}, &status,
+                        err) &&
            err->code == ERROR_UNAVAILABLE && !interrupted && clock_monotonic_ms() < give_up_at)
         usleep(RETRY_US);
     return status;
@@ -215,8 +222,8 @@ static bool follow(const json_t *build, struct error *err)
     return false;
 }
 
-static bool run(const struct invocation *call, const json_t *build, const char *path, json_t *recipe,
-                struct error *err)
+static bool run(const struct invocation *call, const json_t *build, const char *path,
+                json_t *recipe, struct error *err)
 {
     if (!upload(call, json_get_text(build, "templateID"), json_object_get(recipe, "stages"), err))
         return false;
@@ -234,8 +241,9 @@ bool build_command(struct invocation *call, struct error *err)
         !client_call("POST", "/v3/templates", request, &build, err))
         return false;
 
-    auto_free char *path = client_path("/v2/templates/%s/builds/%s", json_get_text(build, "templateID"),
-                                       json_get_text(build, "buildID"));
+    auto_free char *path =
+        client_path("/v2/templates/%s/builds/%s", json_get_text(build, "templateID"),
+                    json_get_text(build, "buildID"));
     if (!run(call, build, path, recipe, err)) {
         client_call("DELETE", path, NULL, NULL, NULL);
         return interrupted && error_set(err, ERROR_CANCELLED, "the build was cancelled");

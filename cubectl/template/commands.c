@@ -11,8 +11,9 @@ static void add_joined(json_t *rows, const char *list, const char *key)
         json_t *row = json_array_get(rows, i), *items = json_object_get(row, list);
         json_object_set_new(row, key, json_string(""));
         for (size_t j = 0; j < json_array_size(items); j++)
-            json_object_set_new(row, key, json_sprintf("%s%s%s", json_get_text(row, key), j ? " " : "",
-                                                       json_string_value(json_array_get(items, j))));
+            json_object_set_new(row, key,
+                                json_sprintf("%s%s%s", json_get_text(row, key), j ? " " : "",
+                                             json_string_value(json_array_get(items, j))));
     }
 }
 
@@ -30,17 +31,20 @@ static bool show(const struct invocation *call, const char *path, const char *li
 
 static bool list(struct invocation *call, struct error *err)
 {
-    static const struct column columns[] = {
-        {"NAME", "joined"},   {"ID", "templateID"},         {"STATUS", "buildStatus"},
-        {"CPUS", "cpuCount"}, {"MEMORY (MiB)", "memoryMB"}, {"PUBLIC", "public"},
-        {"UPDATED", "updatedAt"}, {0}};
+    static const struct column columns[] = {{"NAME", "joined"},           {"ID", "templateID"},
+                                            {"STATUS", "buildStatus"},    {"CPUS", "cpuCount"},
+                                            {"MEMORY (MiB)", "memoryMB"}, {"PUBLIC", "public"},
+                                            {"UPDATED", "updatedAt"},     {0}};
     return show(call, "/v2/templates", "aliases", columns, err);
 }
 
 static bool list_builds(struct invocation *call, struct error *err)
 {
-    static const struct column columns[] = {
-        {"BUILD", "buildID"}, {"STATUS", "status"}, {"TAGS", "joined"}, {"CREATED", "createdAt"}, {0}};
+    static const struct column columns[] = {{"BUILD", "buildID"},
+                                            {"STATUS", "status"},
+                                            {"TAGS", "joined"},
+                                            {"CREATED", "createdAt"},
+                                            {0}};
     auto_free char *path = client_path("/templates/%s/builds", call->operands[0]);
     return show(call, path, "tags", columns, err);
 }
@@ -51,7 +55,8 @@ static bool change_tags(const struct invocation *call, const char *method, const
     json_t *tags = json_array();
     for (size_t i = 1; i < call->operand_count; i++)
         json_array_append_new(tags, json_text(call->operands[i]));
-    auto_json json_t *body = json_pack("{so so}", subject, json_text(call->operands[0]), "tags", tags);
+    auto_json json_t *body =
+        json_pack("{so so}", subject, json_text(call->operands[0]), "tags", tags);
     return client_call(method, "/templates/tags", body, NULL, err);
 }
 
@@ -88,9 +93,12 @@ const struct command template_commands[] = {
      build_command, build_options, "template build web . --start 'npm start'"},
     {"template list", "", "List the team's templates and the built-ins", list, NULL, NULL},
     {"template builds", "NAME", "List a template's builds and their tags", list_builds, NULL, NULL},
-    {"template tag", "NAME TAG…", "Give a build more tags", tag, NULL, "template tag web:v2 default"},
+    {"template tag", "NAME TAG…", "Give a build more tags", tag, NULL,
+     "template tag web:v2 default"},
     {"template untag", "NAME TAG…", "Remove tags", untag, NULL, NULL},
-    {"template publish", "NAME", "Let other teams use it, as TEAM/NAME", publish, publish_options, NULL},
-    {"template delete", "NAME", "Delete a template; its sandboxes go on", delete_template, NULL, NULL},
+    {"template publish", "NAME", "Let other teams use it, as TEAM/NAME", publish, publish_options,
+     NULL},
+    {"template delete", "NAME", "Delete a template; its sandboxes go on", delete_template, NULL,
+     NULL},
     {0},
 };

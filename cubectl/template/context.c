@@ -25,13 +25,14 @@ static bool is_selected(const struct pass *pass, const char *path, bool partly)
 {
     bool selected = !pass->patterns;
     for (size_t i = 0; i < json_array_size(pass->patterns); i++)
-        selected |= ignore_pattern_covers(json_string_value(json_array_get(pass->patterns, i)), path, partly);
+        selected |= ignore_pattern_covers(json_string_value(json_array_get(pass->patterns, i)),
+                                          path, partly);
     return selected;
 }
 
 /* Times and owners are left out, so that a fresh checkout has the same hash. */
-static bool hash_file(struct digest *digest, int folder, const char *name, const struct stat *status,
-                      const char *path, struct error *err)
+static bool hash_file(struct digest *digest, int folder, const char *name,
+                      const struct stat *status, const char *path, struct error *err)
 {
     digest_add_text(digest, path);
     digest_add(digest, &status->st_mode, sizeof status->st_mode);
@@ -45,7 +46,8 @@ static bool hash_file(struct digest *digest, int folder, const char *name, const
     if (fd < 0)
         return error_from_errno(err, "open %s", path);
     digest_add(digest, &status->st_size, sizeof status->st_size);
-    return digest_add_file(digest, fd, 0, (uint64_t)status->st_size, err) || error_prefix(err, "%s", path);
+    return digest_add_file(digest, fd, 0, (uint64_t)status->st_size, err) ||
+           error_prefix(err, "%s", path);
 }
 
 static bool walk(struct pass *pass, const char *prefix, struct error *err);
@@ -122,7 +124,8 @@ static bool send_file(const char *url, FILE *file, struct error *err)
     off_t size = fseeko(file, 0, SEEK_END) == 0 ? ftello(file) : -1;
     if (size < 0 || fseeko(file, 0, SEEK_SET) < 0)
         return error_from_errno(err, "read the archive");
-    return client_send(&(struct client_request){"PUT", url, .file = file, .size = (size_t)size}, NULL, err);
+    return client_send(&(struct client_request){"PUT", url, .file = file, .size = (size_t)size},
+                       NULL, err);
 }
 
 static bool upload_files(const char *template_id, struct pass *pass, char hash[DIGEST_TEXT_SIZE],
@@ -175,11 +178,13 @@ bool context_upload(const char *template_id, const char *folder, const struct ig
         for (size_t j = 0; j < json_array_size(steps); j++) {
             json_t *step = json_array_get(steps, j);
             const char *type = json_get_text(step, "type");
-            if (!(text_equal(type, "COPY") || text_equal(type, "ADD")) || json_object_get(step, "fromStage"))
+            if (!(text_equal(type, "COPY") || text_equal(type, "ADD")) ||
+                json_object_get(step, "fromStage"))
                 continue;
             auto_json json_t *patterns = patterns_of(json_object_get(step, "args"));
             char hash[DIGEST_TEXT_SIZE];
-            if (!upload_files(template_id, &(struct pass){folder, ignored, .patterns = patterns}, hash, err))
+            if (!upload_files(template_id, &(struct pass){folder, ignored, .patterns = patterns},
+                              hash, err))
                 return false;
             json_object_set_new(step, "filesHash", json_string(hash));
         }
@@ -195,7 +200,8 @@ bool context_upload_image(const char *template_id, const char *path, char hash[D
     if (!file || fstat(fileno(file), &status) < 0)
         return error_from_errno(err, "open %s", path);
     if (S_ISDIR(status.st_mode))
-        return upload_files(template_id, &(struct pass){path, .ignored = &(struct ignore_list){0}}, hash, err);
+        return upload_files(template_id, &(struct pass){path, .ignored = &(struct ignore_list){0}},
+                            hash, err);
 
     struct digest *digest = digest_new();
     bool read = digest_add_file(digest, fileno(file), 0, (uint64_t)status.st_size, err);

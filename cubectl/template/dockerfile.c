@@ -60,9 +60,10 @@ static bool check_platform(const struct translation *state, struct error *err)
 {
     const char *word = json_string_value(json_object_get(state->flags, "platform"));
     auto_free char *platform = translation_expand(state, word ? word : PLATFORM, err);
-    return platform && (text_after(platform, PLATFORM) ||
-                        error_set(err, ERROR_INVALID,
-                                  "wrong architecture: sandboxes run " PLATFORM ", not %.64s", platform));
+    return platform &&
+           (text_after(platform, PLATFORM) ||
+            error_set(err, ERROR_INVALID,
+                      "wrong architecture: sandboxes run " PLATFORM ", not %.64s", platform));
 }
 
 static bool from(struct translation *state, struct error *err)
@@ -88,8 +89,9 @@ static bool from(struct translation *state, struct error *err)
     json_array_append_new(state->stages, stage);
 
     json_t *next = parent ? json_copy(parent) : json_pack("{s[ss]}", "shell", "/bin/sh", "-c");
-    json_object_update_new(next, json_pack("{so sI sb}", "name", json_text(name ? name : ""), "number",
-                                           (json_int_t)json_array_size(state->stages), "own_cmd", 0));
+    json_object_update_new(next,
+                           json_pack("{so sI sb}", "name", json_text(name ? name : ""), "number",
+                                     (json_int_t)json_array_size(state->stages), "own_cmd", 0));
     json_array_append_new(state->froms, next);
     return true;
 }
@@ -133,9 +135,11 @@ static bool health_check(struct translation *state, struct error *err)
     const char *text = state->rest;
     auto_free char *kind = instruction_next_word(&text);
     if (strcasecmp(kind, *text ? "CMD" : "NONE") != 0)
-        return error_set(err, ERROR_INVALID, "expected HEALTHCHECK CMD COMMAND or HEALTHCHECK NONE");
+        return error_set(err, ERROR_INVALID,
+                         "expected HEALTHCHECK CMD COMMAND or HEALTHCHECK NONE");
     if (json_object_size(state->flags) > 0)
-        warn(state, "HEALTHCHECK", "runs only until it first succeeds, so its options have no effect");
+        warn(state, "HEALTHCHECK",
+             "runs only until it first succeeds, so its options have no effect");
     json_object_set_new(translation_last(state->froms), "ready", line_of(text));
     return true;
 }
@@ -201,8 +205,10 @@ static bool translate(struct translation *state, const struct instruction *instr
         if (text_equal(rules[i].name, instruction->name))
             rule = &rules[i];
     if (!rule)
-        return error_set(err, ERROR_INVALID, "the instruction %.32s is not supported", instruction->name);
-    if (json_array_size(state->froms) == 0 && rule->translate != from && rule->translate != step_from_arg)
+        return error_set(err, ERROR_INVALID, "the instruction %.32s is not supported",
+                         instruction->name);
+    if (json_array_size(state->froms) == 0 && rule->translate != from &&
+        rule->translate != step_from_arg)
         return error_set(err, ERROR_INVALID, "%s comes before any FROM", rule->name);
     state->instruction = instruction;
     state->rest = instruction->rest;
@@ -221,7 +227,8 @@ static bool translate_all(struct translation *state, struct instruction_reader *
     for (;;) {
         auto_cleanup(instruction_clear) struct instruction instruction;
         bool read = instruction_read(reader, &instruction, err);
-        if (read && (!instruction.name || (text_equal(instruction.name, "FROM") && at_target(state))))
+        if (read &&
+            (!instruction.name || (text_equal(instruction.name, "FROM") && at_target(state))))
             break;
         if (!read || !translate(state, &instruction, err))
             return error_prefix(err, "line %u", instruction.line);
@@ -249,16 +256,16 @@ static json_t *start_command(const json_t *from)
     return line_of(text);
 }
 
-json_t *dockerfile_translate(const char *text, size_t size, const struct dockerfile_options *options,
-                             struct error *err)
+json_t *dockerfile_translate(const char *text, size_t size,
+                             const struct dockerfile_options *options, struct error *err)
 {
     auto_json json_t *stages = json_array();
     auto_json json_t *froms = json_array();
     auto_json json_t *declared = json_object();
     auto_json json_t *flags = json_object();
-    auto_json json_t *globals =
-        json_pack("{ss ss ss ss ss ss}", "TARGETPLATFORM", PLATFORM, "TARGETOS", "linux", "TARGETARCH",
-                  "amd64", "BUILDPLATFORM", PLATFORM, "BUILDOS", "linux", "BUILDARCH", "amd64");
+    auto_json json_t *globals = json_pack(
+        "{ss ss ss ss ss ss}", "TARGETPLATFORM", PLATFORM, "TARGETOS", "linux", "TARGETARCH",
+        "amd64", "BUILDPLATFORM", PLATFORM, "BUILDOS", "linux", "BUILDARCH", "amd64");
     struct translation state = {options, stages, froms, globals, declared, .flags = flags};
     auto_cleanup(instruction_close) struct instruction_reader reader;
     if (!instruction_open(&reader, text, size, err) || !translate_all(&state, &reader, err))

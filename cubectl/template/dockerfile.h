@@ -18,5 +18,5 @@ struct dockerfile_options {
 
 /* An object with "stages", and perhaps "startCmd" and "readyCmd"; or NULL, with the line at fault.
  * Steps that copy from the context still lack their "filesHash". */
-json_t *dockerfile_translate(const char *text, size_t size, const struct dockerfile_options *options,
-                             struct error *err);
+json_t *dockerfile_translate(const char *text, size_t size,
+                             const struct dockerfile_options *options, struct error *err);

@@ -18,7 +18,8 @@ void ignore_parse(struct ignore_list *list, const char *text)
         bool keeps = *line == '!';
         auto_free char *clean = path_join("/", text_trim(line + keeps));
         if (clean[1])
-            array_append(list->rules, list->count, ((struct ignore_rule){xstrdup(clean + 1), keeps}));
+            array_append(list->rules, list->count,
+                         ((struct ignore_rule){xstrdup(clean + 1), keeps}));
         list->has_exceptions |= keeps;
     }
 }

@@ -14,7 +14,8 @@ static bool check_directives(const char *text, struct error *err)
     char name[16], value[8];
     for (; sscanf(text, "# %15[a-zA-Z] = %7s", name, value) == 2; text++) {
         if (strcasecmp(name, "escape") == 0 && !text_equal(value, "\\"))
-            return error_set(err, ERROR_INVALID, "the directive 'escape=%s' is not supported", value);
+            return error_set(err, ERROR_INVALID, "the directive 'escape=%s' is not supported",
+                             value);
         if (!(text = strchr(text, '\n')))
             break;
     }
@@ -144,7 +145,8 @@ bool instruction_read(struct instruction_reader *reader, struct instruction *ins
         *letter = (char)toupper((unsigned char)*letter);
 
     const char *name = instruction->name;
-    bool takes_documents = text_equal(name, "RUN") || text_equal(name, "COPY") || text_equal(name, "ADD");
+    bool takes_documents =
+        text_equal(name, "RUN") || text_equal(name, "COPY") || text_equal(name, "ADD");
     return !takes_documents || read_documents(reader, instruction, err);
 }
 

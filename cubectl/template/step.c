@@ -9,7 +9,8 @@ enum {
 /* Takes `args`. */
 static json_t *add_step(struct translation *state, const char *type, json_t *args)
 {
-    auto_free char *title = xasprintf("%s %.*s", state->instruction->name, TITLE_MAX, state->instruction->rest);
+    auto_free char *title =
+        xasprintf("%s %.*s", state->instruction->name, TITLE_MAX, state->instruction->rest);
     json_t *step = json_pack("{ss so so}", "type", type, "args", args, "title", json_text(title));
     json_array_append_new(json_object_get(translation_last(state->stages), "steps"), step);
     return step;
@@ -33,8 +34,8 @@ static char *script_of(const struct translation *state)
         const char *interpreter = text_after(documents->body, "#!");
         if (!interpreter)
             return xstrdup(documents->body);
-        return xasprintf("%.*s /dev/fd/3 3<<'%s'\n%s%s\n", (int)strcspn(interpreter, "\n"), interpreter,
-                         documents->name, documents->body, documents->name);
+        return xasprintf("%.*s /dev/fd/3 3<<'%s'\n%s%s\n", (int)strcspn(interpreter, "\n"),
+                         interpreter, documents->name, documents->body, documents->name);
     }
     char *script = xstrdup(state->rest);
     for (size_t i = 0; i < instruction->document_count; i++) {
@@ -68,7 +69,8 @@ static json_int_t stage_to_copy(struct translation *state, const char *word, str
     if (from)
         return json_integer_value(json_object_get(from, "number"));
     size_t count = json_array_size(state->stages);
-    json_array_insert_new(state->stages, count - 1, json_pack("{so}", "fromImage", json_text(name)));
+    json_array_insert_new(state->stages, count - 1,
+                          json_pack("{so}", "fromImage", json_text(name)));
     json_object_set_new(present, "number", json_integer((json_int_t)count + 1));
     return (json_int_t)count;
 }
@@ -98,7 +100,8 @@ bool step_from_copy(struct translation *state, struct error *err)
     auto_json json_t *words = translation_exec_form(state->rest);
     words = words ? words : words_of(state->rest);
     if (json_array_size(words) < 2)
-        return error_set(err, ERROR_INVALID, "%s needs a source and a destination", instruction->name);
+        return error_set(err, ERROR_INVALID, "%s needs a source and a destination",
+                         instruction->name);
 
     json_t *target = translation_last(words);
     auto_json json_t *args = json_array();
@@ -109,7 +112,8 @@ bool step_from_copy(struct translation *state, struct error *err)
             add_copy(state, "WRITE",
                      json_pack("[o o O]", json_text(document->name), content_of(document), target));
         } else if (strstr(word, "://") || text_after(word, "git@")) {
-            return error_set(err, ERROR_INVALID, "%s from a URL is not supported; fetch it in a RUN",
+            return error_set(err, ERROR_INVALID,
+                             "%s from a URL is not supported; fetch it in a RUN",
                              instruction->name);
         } else {
             json_array_append(args, json_array_get(words, i));

@@ -6,7 +6,8 @@
 
 struct translation {
     const struct dockerfile_options *options;
-    /* For the API. The present stage is the last, so that one for COPY --from=IMAGE can go before. */
+    /* For the API. The present stage is the last, so that one for COPY --from=IMAGE can go before.
+     */
     json_t *stages;
     /* For each FROM: "name", "number" among the stages, and what a later FROM of it inherits:
      * "shell", "entrypoint", "cmd" and "ready". */

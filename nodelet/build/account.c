@@ -103,8 +103,8 @@ static bool add_row(struct filetree *tree, const char *path, const char *first, 
     struct file_attributes attributes =
         file_is(node, S_IFREG) ? node->attributes : edit_attributes(S_IFREG | 0644, 0, 0);
     auto_free char *old = read_database(tree, path);
-    auto_free char *text =
-        xasprintf("%s%s%s\n", *old ? old : first, *old && !text_ends_with(old, "\n") ? "\n" : "", row);
+    auto_free char *text = xasprintf("%s%s%s\n", *old ? old : first,
+                                     *old && !text_ends_with(old, "\n") ? "\n" : "", row);
     return edit_write(tree, path, &attributes, text, err);
 }
 

@@ -120,7 +120,8 @@ struct unused {
 
 static int compare_age(const void *a, const void *b)
 {
-    int64_t first = ((const struct unused *)a)->used_ns, second = ((const struct unused *)b)->used_ns;
+    int64_t first = ((const struct unused *)a)->used_ns,
+            second = ((const struct unused *)b)->used_ns;
     return (first > second) - (first < second);
 }
 

@@ -37,7 +37,8 @@ static void free_matches(struct matches *matches)
     free(matches->paths);
 }
 
-/* Where a relative path starts: the work folder, else the root or, for the SDKs, the user's home. */
+/* Where a relative path starts: the work folder, else the root or, for the SDKs, the user's home.
+ */
 static char *place_of(const struct stage *stage, const struct filetree *tree, const char *path)
 {
     struct account account;
@@ -85,7 +86,8 @@ static bool find_sources(const struct copy *copy, const char *pattern, struct ma
         return matches->count > before || strpbrk(path, "*?[") ||
                error_set(err, ERROR_INVALID, "there is no %.300s to copy", pattern);
     }
-    /* The SDK has uploaded just what matches. It is copied from the last folder before a wildcard. */
+    /* The SDK has uploaded just what matches. It is copied from the last folder before a wildcard.
+     */
     char *wildcard = strpbrk(path, "*?[{");
     if (wildcard && !filetree_find(copy->files, path, false)) {
         *wildcard = '\0';
@@ -122,8 +124,8 @@ static bool copy_one(struct filetree *tree, const struct copy *copy, const char 
                edit_copy_content(tree, source, copy->target, &copy->copying, err);
 
     struct extent content = extent_of_node(source);
-    if (copy->step->kind == CUBE__BUILD_STEP__KIND__ADD && !copy->from && file_is(source, S_IFREG) &&
-        unpack_recognises(&content))
+    if (copy->step->kind == CUBE__BUILD_STEP__KIND__ADD && !copy->from &&
+        file_is(source, S_IFREG) && unpack_recognises(&content))
         return make_folder(tree, copy, copy->target, err) &&
                unpack(tree, &content, &(struct unpack_options){.into = copy->target}, err);
 
@@ -172,7 +174,9 @@ static bool write_text(struct filetree *tree, const struct copy *copy, struct er
 static bool read_options(struct copy *copy, const struct filetree *tree, struct error *err)
 {
     const Cube__BuildStep *step = copy->step;
-    const char *owner = *step->user ? step->user : copy->dockerfile ? "0:0" : stage_user(copy->stage);
+    const char *owner = *step->user        ? step->user
+                        : copy->dockerfile ? "0:0"
+                                           : stage_user(copy->stage);
     struct account account;
     if (!account_find(tree, owner, &account, err))
         return false;
@@ -202,9 +206,9 @@ static bool change(struct filetree *tree, void *context, Cube__BuildCacheEntry *
     copy->target = place_of(copy->stage, tree, target);
     copy->into_folder = text_ends_with(target, "/") || text_ends_with(target, "/.") ||
                         file_is(filetree_find(tree, copy->target, true), S_IFDIR);
-    return read_options(copy, tree, err) && (copy->step->kind == CUBE__BUILD_STEP__KIND__WRITE
-                                                 ? write_text(tree, copy, err)
-                                                 : copy_files(tree, copy, err));
+    return read_options(copy, tree, err) &&
+           (copy->step->kind == CUBE__BUILD_STEP__KIND__WRITE ? write_text(tree, copy, err)
+                                                              : copy_files(tree, copy, err));
 }
 
 static bool take_upload(void *context, struct error *err)

@@ -97,8 +97,10 @@ bool recipe_check(const Cube__BuildRecipe *recipe, struct error *err)
         uint32_t latest = stage->stage;
         for (size_t j = 0; j < stage->n_steps; j++) {
             const Cube__BuildStep *step = stage->steps[j];
-            if ((size_t)step->kind >= ARRAY_SIZE(kinds) || step->n_args < kinds[step->kind].least_args)
-                return error_set(err, ERROR_INVALID, "the step '%.200s' lacks an argument", step->title);
+            if ((size_t)step->kind >= ARRAY_SIZE(kinds) ||
+                step->n_args < kinds[step->kind].least_args)
+                return error_set(err, ERROR_INVALID, "the step '%.200s' lacks an argument",
+                                 step->title);
             latest = MAX(latest, step->from_stage);
         }
         if (latest > i)

@@ -19,8 +19,14 @@ enum {
 
 /* What the machine was given, rather than what the command made. */
 static const char *const not_kept[] = {
-    "/dev",       "/proc",         "/sys", "/etc/resolv.conf",
-    "/etc/hosts", "/etc/hostname", "/usr/local/share/ca-certificates/cubicle.crt", NULL,
+    "/dev",
+    "/proc",
+    "/sys",
+    "/etc/resolv.conf",
+    "/etc/hosts",
+    "/etc/hostname",
+    "/usr/local/share/ca-certificates/cubicle.crt",
+    NULL,
 };
 
 struct running {
@@ -49,8 +55,9 @@ static bool execute(struct running *running, struct error *err)
     int status;
     if (channel_exec(job->machine->channel, &running->command, job_output, job, &status,
                      build_settings.step_timeout * 1000 * time_scale(), err))
-        return status == 0 || error_set(err, ERROR_INVALID, "exit code %d%s%s", status,
-                                        *job->tail ? "; its last output:\n" : "", text_trim(job->tail));
+        return status == 0 ||
+               error_set(err, ERROR_INVALID, "exit code %d%s%s", status,
+                         *job->tail ? "; its last output:\n" : "", text_trim(job->tail));
     if (err->code == ERROR_TIMEOUT)
         return error_set(err, ERROR_TIMEOUT, "it ran for over %lld s",
                          (long long)build_settings.step_timeout);
@@ -102,7 +109,8 @@ static bool apply_changes(struct filetree *tree, void *context, Cube__BuildCache
 {
     (void)entry;
     struct extent archive = extent_of_file(((struct running *)context)->fd);
-    return unpack(tree, &archive, &(struct unpack_options){.whiteouts = true, .skip = not_kept}, err);
+    return unpack(tree, &archive, &(struct unpack_options){.whiteouts = true, .skip = not_kept},
+                  err);
 }
 
 bool run_step(struct stage *stage, const Cube__BuildStep *step, struct error *err)
@@ -124,8 +132,8 @@ bool run_step(struct stage *stage, const Cube__BuildStep *step, struct error *er
     auto_free uint8_t *packed = message_pack(command, &size);
     struct digest *key = stage_key(stage, "run");
     digest_add(key, packed, size);
-    bool ran =
-        stage_grow(stage, key, &(struct layer_maker){run_in_machine, apply_changes, &running}, NULL, err);
+    bool ran = stage_grow(
+        stage, key, &(struct layer_maker){run_in_machine, apply_changes, &running}, NULL, err);
     stage_free_variables(command->environment, command->n_environment);
     close_fd(&running.fd);
     return ran;

@@ -117,7 +117,8 @@ static bool handle_retain(struct rpc_call *call, const void *message, void *cont
         bool is_wanted = table_get(&wanted, job->order->build_id);
         if (!job->ended_at && !is_wanted)
             job_cancel(job);
-        else if (job->ended_at && (!is_wanted || clock_monotonic_ms() - job->ended_at > OUTCOME_KEPT_MS))
+        else if (job->ended_at &&
+                 (!is_wanted || clock_monotonic_ms() - job->ended_at > OUTCOME_KEPT_MS))
             job_free(table_remove(&jobs, job->order->build_id));
     }
     task_signal_notify(&room);

@@ -1,16 +1,17 @@
 #include "nodelet/build/settings.h"
 
-#include <unistd.h>
-
 struct build_settings build_settings;
 
-static bool check_file(const char *path, struct error *err)
+static bool check_path(const char *path, struct error *err)
 {
-    return !*path || (*path == '/' && access(path, R_OK) == 0) ||
-           error_set(err, ERROR_INVALID, "'%s' is not the absolute path of a file", path);
+    return !*path || *path == '/' ||
+           error_set(err, ERROR_INVALID, "'%s' is not an absolute path", path);
 }
 
-#define KEY(name, type, ...) {#name, type, offsetof(struct build_settings, name), __VA_ARGS__}
+#define KEY(name, type, ...)                                                                       \
+    {                                                                                              \
+#name, type, offsetof(struct build_settings, name), __VA_ARGS__                            \
+    }
 
 static const struct config_key keys[] = {
     KEY(parallel, CONFIG_INT, "4", .min = 1, .max = 64),
@@ -19,7 +20,7 @@ static const struct config_key keys[] = {
     KEY(layer_size, CONFIG_SIZE, "32G", .min = MIB, .max = 4096 * GIB),
     KEY(registries, CONFIG_LIST, "", .check = NULL),
     KEY(insecure_registries, CONFIG_LIST, "", .check = NULL),
-    KEY(registry_ca, CONFIG_TEXT, "", .check = check_file),
+    KEY(registry_ca, CONFIG_TEXT, "", .check = check_path),
 };
 
 bool build_settings_load(struct error *err)

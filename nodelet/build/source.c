@@ -108,7 +108,8 @@ static bool add_user(struct filetree *tree, void *context, Cube__BuildCacheEntry
                      struct error *err)
 {
     (void)context, (void)entry;
-    return account_add_default(tree, err) || error_prefix(err, "add the user '" ACCOUNT_DEFAULT "'");
+    return account_add_default(tree, err) ||
+           error_prefix(err, "add the user '" ACCOUNT_DEFAULT "'");
 }
 
 static void set_variables(struct stage *stage, Cube__Pair *const *variables, size_t count)

@@ -41,7 +41,8 @@ static bool open_file(struct layout *layout, const char *path, struct extent *ex
 static const char *hex_of(const char *digest, struct error *err)
 {
     const char *hex = text_after(digest, "sha256:");
-    if (hex && strlen(hex) == DIGEST_TEXT_SIZE - 1 && strspn(hex, "0123456789abcdef") == strlen(hex))
+    if (hex && strlen(hex) == DIGEST_TEXT_SIZE - 1 &&
+        strspn(hex, "0123456789abcdef") == strlen(hex))
         return hex;
     error_format(err, ERROR_INVALID, "'%.100s' is not a SHA-256 digest", digest);
     return NULL;
@@ -56,8 +57,9 @@ static bool verify(const struct extent *extent, const char *digest, struct error
     struct digest *sum = digest_new();
     bool read = digest_add_file(sum, extent->fd, extent->offset, extent->size, err);
     digest_finish(sum, actual);
-    return read && (text_equal(actual, expected) ||
-                    error_set(err, ERROR_INVALID, "the content does not match its digest %s", digest));
+    return read &&
+           (text_equal(actual, expected) ||
+            error_set(err, ERROR_INVALID, "the content does not match its digest %s", digest));
 }
 
 static bool open_blob(struct layout *layout, const json_t *descriptor, struct extent *extent,
@@ -77,7 +79,8 @@ static json_t *parse(const struct extent *extent, struct error *err)
     auto_free char *text = filetree_read(&node, DOCUMENT_MAX, NULL);
     json_t *document = text ? json_loads(text, 0, NULL) : NULL;
     if (!document)
-        error_format(err, ERROR_INVALID, "the image has a manifest that is not JSON, or is too long");
+        error_format(err, ERROR_INVALID,
+                     "the image has a manifest that is not JSON, or is too long");
     return document;
 }
 
@@ -165,7 +168,8 @@ static bool read_docker(struct filetree *tree, struct layout *layout, json_t **s
 {
     auto_json json_t *list = read_file(layout, "manifest.json", err);
     const json_t *manifest = json_array_get(list, 0), *layers = json_object_get(manifest, "Layers");
-    auto_json json_t *config = list ? read_file(layout, json_get_text(manifest, "Config"), err) : NULL;
+    auto_json json_t *config =
+        list ? read_file(layout, json_get_text(manifest, "Config"), err) : NULL;
     if (!config || !check_image(config, layers, err))
         return false;
     const json_t *digests = json_object_get(json_object_get(config, "rootfs"), "diff_ids");

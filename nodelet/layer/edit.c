@@ -8,7 +8,8 @@
 
 struct file_attributes edit_attributes(uint32_t mode, uint32_t uid, uint32_t gid)
 {
-    return (struct file_attributes){.mode = mode, .uid = uid, .gid = gid, .modified = {time(NULL), 0}};
+    return (struct file_attributes){
+        .mode = mode, .uid = uid, .gid = gid, .modified = {time(NULL), 0}};
 }
 
 bool edit_put(struct filetree *tree, const char *path, struct file_node *node, struct error *err)

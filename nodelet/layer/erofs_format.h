@@ -74,6 +74,9 @@ _Static_assert(sizeof(struct erofs_inode) == 64, "");
 
 /* By erofs_xattr's `prefix`. */
 static const char *const erofs_prefixes[] = {
-    [1] = "user.",    [2] = "system.posix_acl_access", [3] = "system.posix_acl_default",
-    [4] = "trusted.", [6] = "security.",
+    [1] = "user.",
+    [2] = "system.posix_acl_access",
+    [3] = "system.posix_acl_default",
+    [4] = "trusted.",
+    [6] = "security.",
 };

@@ -95,8 +95,8 @@ static bool read_xattr(struct reader *reader, uint64_t *offset, struct file_attr
     *offset += roundup(sizeof head + head.name_size + head.value_size, 4);
     auto_free char *name = xasprintf("%s%.*s", erofs_prefixes[head.prefix], head.name_size, text);
     *opaque |= text_equal(name, EROFS_OPAQUE_XATTR);
-    return filetree_add_xattr(reader->tree, attributes, name, text + head.name_size, head.value_size,
-                              reader->err);
+    return filetree_add_xattr(reader->tree, attributes, name, text + head.name_size,
+                              head.value_size, reader->err);
 }
 
 static bool read_xattrs(struct reader *reader, const struct inode *inode,
@@ -154,7 +154,8 @@ static struct file_node *node_of(struct reader *reader, const struct inode *inod
     return node;
 }
 
-static bool apply_folder(struct reader *reader, const struct inode *inode, struct file_node *folder);
+static bool apply_folder(struct reader *reader, const struct inode *inode,
+                         struct file_node *folder);
 
 static bool apply_entry(struct reader *reader, struct file_node *folder, const char *name,
                         uint64_t number)
@@ -223,7 +224,8 @@ static bool apply_image(struct reader *reader)
     if (super->magic != EROFS_MAGIC || super->block_bits != EROFS_BLOCK_BITS ||
         (super->required_features & ~EROFS_FEATURE_ZERO_PADDING))
         return damaged(reader);
-    return read_inode(reader, super->root, &root) && apply_folder(reader, &root, reader->tree->root);
+    return read_inode(reader, super->root, &root) &&
+           apply_folder(reader, &root, reader->tree->root);
 }
 
 bool erofs_apply(struct filetree *tree, const char *path, struct error *err)

@@ -153,9 +153,10 @@ static bool place(struct filetree *tree, const struct planned *inode, struct ero
         return true;
 
     uint64_t offset = roundup(tree->end, EROFS_BLOCK);
-    bool written = file_is(node, S_IFDIR)   ? write_folder(tree->fd, offset, inode, &out->size)
-                   : file_is(node, S_IFLNK) ? file_write_at(tree->fd, node->target, node->size, offset)
-                                            : file_copy_range(node->fd, node->offset, tree->fd, offset, node->size);
+    bool written = file_is(node, S_IFDIR) ? write_folder(tree->fd, offset, inode, &out->size)
+                   : file_is(node, S_IFLNK)
+                       ? file_write_at(tree->fd, node->target, node->size, offset)
+                       : file_copy_range(node->fd, node->offset, tree->fd, offset, node->size);
     out->block = (uint32_t)(offset / EROFS_BLOCK);
     tree->end = offset + out->size;
     return written;
@@ -231,7 +232,8 @@ static bool write_image(struct writer *writer, struct error *err)
     if (!write_inodes(writer, &super, err))
         return false;
     super.block_count = (uint32_t)howmany(tree->end, EROFS_BLOCK);
-    return (erase_unnamed(tree) && file_write_at(tree->fd, &super, sizeof super, EROFS_SUPER_OFFSET) &&
+    return (erase_unnamed(tree) &&
+            file_write_at(tree->fd, &super, sizeof super, EROFS_SUPER_OFFSET) &&
             ftruncate(tree->fd, (off_t)roundup(tree->end, IMAGE_ALIGNMENT)) == 0 &&
             fsync(tree->fd) == 0) ||
            error_from_errno(err, "write a layer");
@@ -254,7 +256,8 @@ static bool hash_inode(struct digest *digest, const struct planned *inode, struc
     }
     if (file_is(node, S_IFLNK))
         digest_add_text(digest, node->target);
-    return !file_is(node, S_IFREG) || digest_add_file(digest, node->fd, node->offset, node->size, err);
+    return !file_is(node, S_IFREG) ||
+           digest_add_file(digest, node->fd, node->offset, node->size, err);
 }
 
 bool erofs_write(struct filetree *tree, char digest[DIGEST_TEXT_SIZE], struct error *err)

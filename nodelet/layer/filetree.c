@@ -85,7 +85,8 @@ bool filetree_check(const struct filetree *tree, struct error *err)
     if (tree->limits.cancelled && *tree->limits.cancelled)
         return error_set(err, ERROR_CANCELLED, "cancelled");
     return tree->memory <= FILETREE_MEMORY_MAX ||
-           error_set(err, ERROR_TOO_LARGE, "too many files: their names and attributes exceed %d MiB",
+           error_set(err, ERROR_TOO_LARGE,
+                     "too many files: their names and attributes exceed %d MiB",
                      FILETREE_MEMORY_MAX >> 20);
 }
 
@@ -105,8 +106,8 @@ struct file_node *filetree_node(struct filetree *tree, const struct file_attribu
     struct file_node *node = xnew(struct file_node);
     node->attributes = *attributes;
     if (attributes->xattr_count)
-        node->attributes.xattrs = filetree_keep(tree, attributes->xattrs,
-                                                attributes->xattr_count * sizeof(struct file_xattr));
+        node->attributes.xattrs = filetree_keep(
+            tree, attributes->xattrs, attributes->xattr_count * sizeof(struct file_xattr));
     node->fd = -1;
     node->next = tree->nodes;
     tree->nodes = node;
@@ -169,7 +170,8 @@ static bool check_name(const struct file_node *folder, const char *name, struct 
     if (!*name || text_equal(name, ".") || text_equal(name, "..") || strchr(name, '/'))
         return error_set(err, ERROR_INVALID, "'%.64s' cannot be the name of a file", name);
     if (strlen(name) > NAME_MAX)
-        return error_set(err, ERROR_INVALID, "the name '%.64s...' is over %d bytes", name, NAME_MAX);
+        return error_set(err, ERROR_INVALID, "the name '%.64s...' is over %d bytes", name,
+                         NAME_MAX);
     return folder->depth < FILETREE_DEPTH_MAX ||
            error_set(err, ERROR_TOO_LARGE, "folders are nested over %d deep", FILETREE_DEPTH_MAX);
 }
@@ -252,8 +254,8 @@ static struct file_node *walk_path(struct walk *walk, struct file_node *at, cons
 
         struct file_node *next = filetree_child(at, name);
         if (!next && walk->maker)
-            next = filetree_put(walk->maker, at, name, filetree_node(walk->maker, &walk->attributes),
-                                walk->err);
+            next = filetree_put(walk->maker, at, name,
+                                filetree_node(walk->maker, &walk->attributes), walk->err);
         if (file_is(next, S_IFLNK) && (rest || follow)) {
             if (++walk->links > LINKS_MAX) {
                 error_format(walk->err, ERROR_INVALID, "%.300s is a loop of links", path);
@@ -296,7 +298,8 @@ bool filetree_append(struct filetree *tree, struct file_node *node, const void *
         node->offset = tree->end = roundup(tree->end, FILETREE_BLOCK);
     }
     if (tree->end + size > tree->limits.size + FILETREE_BLOCK)
-        return error_set(err, ERROR_TOO_LARGE, "the files unpack to more than the limit of %llu MiB",
+        return error_set(err, ERROR_TOO_LARGE,
+                         "the files unpack to more than the limit of %llu MiB",
                          (unsigned long long)(tree->limits.size / MIB));
     if (!file_write_at(tree->fd, data, size, tree->end))
         return error_from_errno(err, "store a file");

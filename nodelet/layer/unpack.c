@@ -209,9 +209,8 @@ bool unpack(struct filetree *tree, const struct extent *archive,
     /* A name that is not ASCII gives a warning, and comes through as the bytes that it was. */
     struct archive_entry *entry;
     for (int status; (status = archive_read_next_header(state->archive, &entry)) != ARCHIVE_EOF;) {
-        const char *name = status == ARCHIVE_OK || status == ARCHIVE_WARN
-                               ? archive_entry_pathname(entry)
-                               : NULL;
+        const char *name =
+            status == ARCHIVE_OK || status == ARCHIVE_WARN ? archive_entry_pathname(entry) : NULL;
         if (!name)
             return damaged(state, err);
         if (strlen(name) >= PATH_MAX)
