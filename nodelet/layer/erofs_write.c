@@ -11,6 +11,8 @@
 
 /* Persistent memory is mapped in pieces of this size. */
 #define IMAGE_ALIGNMENT (2 * MIB)
+/* The first place in the inode area is left empty: programs take inode 0 for a deleted file. */
+#define ROOT_OFFSET sizeof(struct erofs_inode)
 
 struct name {
     const char *text;
@@ -225,7 +227,7 @@ static bool write_image(struct writer *writer, struct error *err)
     struct erofs_super super = {
         .magic = EROFS_MAGIC,
         .block_bits = EROFS_BLOCK_BITS,
-        .root = (uint16_t)(writer->first->offset / EROFS_SLOT),
+        .root = ROOT_OFFSET / EROFS_SLOT,
         .inode_count = writer->count,
     };
     random_bytes(super.uuid, sizeof super.uuid);
@@ -262,8 +264,7 @@ static bool hash_inode(struct digest *digest, const struct planned *inode, struc
 
 bool erofs_write(struct filetree *tree, char digest[DIGEST_TEXT_SIZE], struct error *err)
 {
-    /* The first place is left empty: programs take inode 0 for a deleted file. */
-    struct writer writer = {.tree = tree, .area_size = sizeof(struct erofs_inode)};
+    struct writer writer = {.tree = tree, .area_size = ROOT_OFFSET};
     writer.last = &writer.first;
     plan(&writer, tree->root, NULL);
     bool written = write_image(&writer, err);

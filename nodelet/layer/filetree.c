@@ -256,7 +256,7 @@ static struct file_node *walk_path(struct walk *walk, struct file_node *at, cons
         if (!next && walk->maker)
             next = filetree_put(walk->maker, at, name,
                                 filetree_node(walk->maker, &walk->attributes), walk->err);
-        if (file_is(next, S_IFLNK) && (rest || follow)) {
+        if (next && file_is(next, S_IFLNK) && (rest || follow)) {
             if (++walk->links > LINKS_MAX) {
                 error_format(walk->err, ERROR_INVALID, "%.300s is a loop of links", path);
                 return NULL;
