@@ -75,6 +75,7 @@ def test_user_and_directory(box):
 
 def test_starts_clean(box):
     assert run(box, "ls /proc/self/fd").split() == ["0", "1", "2", "3"]
+    assert run(box, "cat /proc/self/oom_score_adj") == "100\n"
     masks = run(box, "grep -E 'SigBlk|SigIgn' /proc/self/status").split()[1::2]
     assert [int(mask, 16) & 1 << 12 for mask in masks] == [0, 0]  # SIGPIPE
     assert int(masks[0], 16) == 0

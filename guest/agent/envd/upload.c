@@ -1,6 +1,7 @@
 #include <ctype.h>
 
 #include "common/base/alloc.h"
+#include "common/base/table.h"
 #include "common/base/text.h"
 #include "guest/agent/envd/access.h"
 #include "guest/agent/envd/envd.h"
@@ -23,7 +24,8 @@ enum {
 struct upload {
     struct account account;
     json_t *metadata;
-    json_t *written; /* the reply */
+    json_t *written;    /* the reply */
+    struct table paths; /* a set */
     struct gzip_reader *inflated;
     /* The file in progress, and its next piece. */
     char path[PATH_MAX];
@@ -37,6 +39,7 @@ static void end_upload(struct upload *upload)
 {
     json_decref(upload->metadata);
     json_decref(upload->written);
+    table_clear(&upload->paths, NULL);
     gzip_reader_free(upload->inflated);
     free(upload->piece);
 }
@@ -131,15 +134,13 @@ static bool store_file(struct upload *upload, multipart_source *source, void *co
     return true;
 }
 
-static bool check_unwritten(const struct upload *upload, struct error *err)
+static bool admit_path(struct upload *upload, struct error *err)
 {
-    size_t count = json_array_size(upload->written);
-    for (size_t i = 0; i < count; i++)
-        if (text_equal(json_get_text(json_array_get(upload->written, i), "path"), upload->path))
-            return error_set(err, ERROR_INVALID,
-                             "the request has two files for the path '%s'; the first was written",
-                             upload->path);
-    return count < FILES_MAX ||
+    if (table_put(&upload->paths, upload->path, upload))
+        return error_set(err, ERROR_INVALID,
+                         "the request has two files for the path '%s'; the first was written",
+                         upload->path);
+    return upload->paths.count <= FILES_MAX ||
            error_set(err, ERROR_TOO_LARGE, "a request can hold at most %d files", FILES_MAX);
 }
 
@@ -155,7 +156,7 @@ static bool store_parts(struct upload *upload, struct multipart *form, const cha
         if (!path && text_empty(part->filename))
             return error_set(err, ERROR_INVALID, "neither the URL nor the form names the file");
         if (!access_path(&upload->account, path ? path : part->filename, upload->path, err) ||
-            !check_unwritten(upload, err) || !store_file(upload, multipart_read, form, err))
+            !admit_path(upload, err) || !store_file(upload, multipart_read, form, err))
             return false;
     }
     return false;

@@ -58,9 +58,9 @@ static bool ensure_part(const char *path, const char *text, struct error *err)
 static bool write_host_name(const char *name, struct error *err)
 {
     auto_free char *line = xasprintf("%s\n", name);
-    auto_free char *host = xasprintf("127.0.1.1\t%s\n", name);
+    auto_free char *host = xasprintf("127.0.1.1 %s\n", name);
     return ensure_content("/etc/hostname", line, err) &&
-           ensure_part("/etc/hosts", "127.0.0.1\tlocalhost\n", err) &&
+           ensure_part("/etc/hosts", "127.0.0.1 localhost\n", err) &&
            ensure_part("/etc/hosts", host, err);
 }
 
