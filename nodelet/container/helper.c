@@ -18,7 +18,8 @@
 #include "nodelet/machine/cgroup.h"
 
 enum {
-    PASSED_FD = 3
+    PASSED_FD = 3,
+    BOOT_ID_MAX = 64,
 };
 
 static bool bind_file(const char *source, const char *target, struct error *err)
@@ -26,6 +27,14 @@ static bool bind_file(const char *source, const char *target, struct error *err)
     if (mknod(target, S_IFREG | 0644, 0) < 0 || mount(source, target, NULL, MS_BIND, NULL) < 0)
         return error_from_errno(err, "mount %s", source);
     return true;
+}
+
+/* Programs take a new boot id to mean that their processes have gone, as they have. */
+static bool write_boot_id(const char *path, struct error *err)
+{
+    size_t size;
+    auto_free char *id = file_read("/proc/sys/kernel/random/uuid", BOOT_ID_MAX, &size, err);
+    return id && file_replace_volatile(path, id, size, 0444, err);
 }
 
 static bool mount_device(const char *loop_number, const char *target, const char *type,
@@ -94,7 +103,7 @@ static bool launch(int argc, char **argv, struct error *err)
         return error_from_errno(err, "make a mount namespace");
     auto_free char *users_path = xasprintf("/proc/self/fd/%d", users);
     if (!bind_file(users_path, "users", err) || !bind_file(agent, "agent", err) ||
-        !mount_root(argv + 4, argc - 4, users, root, err) ||
+        !write_boot_id("boot_id", err) || !mount_root(argv + 4, argc - 4, users, root, err) ||
         !spec_write("config.json", shared_size, err))
         return false;
 

@@ -3,10 +3,10 @@
 
 #include "common/base/error.h"
 
-/* Where the helper lays out what the configuration names: "root", "agent" and "users". The place
- * must exist on every host, be open to the container's root, and hide nothing that the runtime
- * needs. Hiding the cgroups from it is a gain: they are the nodelet's business, and crun refuses a
- * host that mounts both versions. */
+/* Where the helper lays out what the configuration names: "root", "agent", "users" and "boot_id".
+ * The place must exist on every host, be open to the container's root, and hide nothing that the
+ * runtime needs. Hiding the cgroups from it is a gain: they are the nodelet's business, and crun
+ * refuses a host that mounts both versions. */
 #define SPEC_STAGE "/sys/fs/cgroup"
 
 /* `shared_size` is the mount option that limits /dev/shm: "size=256m". */

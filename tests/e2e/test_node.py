@@ -68,6 +68,9 @@ def traces(cluster):
         f"""
         find machines sandboxes scratch runtime -mindepth 1 -maxdepth 1 ! -name .cache
         find cgroups/*/ /sys/fs/cgroup/{cluster.group}/ -mindepth 1 -type d
+        for link in $(grep -o 'cb-[a-z0-9]*' /proc/net/dev); do
+            grep -q "machine ${{link#cb-}}" ../log/cube-nodelet.log && echo $link
+        done
         grep -ls {cluster.group}/ /proc/[0-9]*/cgroup
         grep -ls "$CUBE_HOME/node" /sys/block/loop*/loop/backing_file /proc/[0-9]*/mountinfo
         """,
@@ -101,7 +104,9 @@ def test_create_run_and_kill_leave_nothing(node, cycles):
         node.ctl("sandbox", "kill", box)
         return seen
 
-    assert cycle(-1), "a live sandbox must show, or the search proves nothing"
+    # A live sandbox must show in each place, or the search proves nothing.
+    seen = " ".join(cycle(-1))
+    assert all(kind in seen for kind in ["machines/", "sandboxes/", "cb-", "/cgroup"]), seen
     wait_until(lambda: not traces(node), "the first sandbox to go")
     before = descriptors(node)
     if cycles < 200:
@@ -161,6 +166,9 @@ def test_root_in_a_container_is_nobody_on_the_host(node):
     for machine in machines(node):
         (pid,) = processes(node, machine)
         assert int(host(node, f"grep ^Uid: /proc/{pid}/status")[1]) in ranges
+
+    boot_id = "cat /proc/sys/kernel/random/boot_id"
+    assert len({*host(node, boot_id), *(run(box, boot_id) for box in boxes)}) == 3
 
     run(boxes[0], "touch /tmp/mine /dev/shm/mine /etc/mine", user="root")
     assert run(boxes[1], "ls /tmp /dev/shm /etc | grep -c mine || true") == "0"
