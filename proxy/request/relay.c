@@ -24,7 +24,8 @@ struct visit {
     enum access access;
 };
 
-/* The proxy's own answers. The SDKs tell a dead sandbox from a closed port by the 502's words. */
+/* The proxy's own answers. The SDKs take a 502 to mean that the sandbox or its port is dead, and
+ * tell which by its words, so a fault of the cluster's must have another status. */
 
 static bool refuse(struct visit *visit, int status, const char *message, struct error *err)
 {
@@ -53,7 +54,7 @@ static bool report(struct visit *visit, struct error *err)
                             visit->address.port);
     else if (err->code == ERROR_NOT_FOUND)
         message = xstrdup("The sandbox was not found");
-    else if (err->code != ERROR_UNAVAILABLE)
+    else if (!destination_at_fault(err))
         status = error_http_status(err->code);
     return refuse(visit, status, message ? message : err->message, err);
 }
@@ -124,7 +125,7 @@ static struct http_client *reach(struct visit *visit, struct error *err)
     if (port == CHANNEL_ENVD_PORT && !text_equal(visit->path, "/health"))
         upstream = destination_take_idle(destination);
     if (upstream || (upstream = destination_dial(destination, port, err)) ||
-        channel_port_closed(err))
+        destination_at_fault(err))
         return upstream;
     /* It may have paused, ended or moved since its route was cached. */
     if (!directory_refresh(destination, visit->access != ACCESS_UNPROVEN, err))
@@ -147,8 +148,7 @@ static bool explain_silence(struct visit *visit, struct error *err)
         *err = lookup;
         return false;
     }
-    err->code = ERROR_UNAVAILABLE;
-    return error_prefix(err, "port %u of the sandbox gave no reply", visit->address.port);
+    return destination_blame(visit->address.port, err);
 }
 
 static bool carry(struct visit *visit, struct error *err)

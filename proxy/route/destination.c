@@ -19,6 +19,19 @@ void destination_free(struct destination *destination)
     free(destination);
 }
 
+bool destination_at_fault(const struct error *err)
+{
+    return channel_port_closed(err) || err->system_errno == EPROTO;
+}
+
+bool destination_blame(uint16_t port, struct error *err)
+{
+    error_format_prefix(err, "port %u of the sandbox gave no reply", port);
+    err->code = ERROR_UNAVAILABLE;
+    err->system_errno = EPROTO;
+    return false;
+}
+
 static bool speaks_tls(const Cube__Route *route, uint16_t port)
 {
     for (size_t i = 0; route->ingress && i < route->ingress->n_https_ports; i++)
@@ -54,8 +67,10 @@ struct http_client *destination_dial(struct destination *destination, uint16_t p
         return NULL;
     auto_transport struct transport *transport = transport_new(fd);
     if (speaks_tls(route, port) &&
-        !tls_connect(transport, unverified_context(), "localhost", timeout_ms, err))
+        !tls_connect(transport, unverified_context(), "localhost", timeout_ms, err)) {
+        destination_blame(port, err);
         return NULL;
+    }
     /* A reply may take any time. It ends when the client or the sandbox goes. */
     return http_client_new(take_pointer(&transport), TASK_FOREVER);
 }

@@ -29,6 +29,11 @@ void destination_free(struct destination *destination);
 struct http_client *destination_dial(struct destination *destination, uint16_t port,
                                      struct error *err);
 
+/* Whether an error lies with the port, which is closed or misbehaves, and not on the way to it. */
+bool destination_at_fault(const struct error *err);
+/* Makes it such an error. False. */
+bool destination_blame(uint16_t port, struct error *err);
+
 /* A kept connection to envd that is still open, or NULL. */
 struct http_client *destination_take_idle(struct destination *destination);
 /* Takes over a connection to envd: keeps it if it can serve again, or frees it. */

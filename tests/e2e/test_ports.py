@@ -363,7 +363,7 @@ def test_a_paused_sandbox_is_not_found_until_it_is_resumed(cluster, sandbox):
     assert sandbox.commands.run("echo back", timeout=scaled(60)).stdout == "back\n"
 
 
-def test_traffic_is_limited_and_outlives_the_scheduler_and_the_proxy(new_cluster):
+def test_traffic_is_limited_and_outlives_the_daemons(new_cluster):
     cluster = new_cluster(CUBE_PROXY_MAX_SANDBOX_REQUESTS=3, CUBE_NODE_POOL=0)
     with serving() as box, open_client(cluster, box) as client:
         with contextlib.ExitStack() as held:
@@ -375,9 +375,13 @@ def test_traffic_is_limited_and_outlives_the_scheduler_and_the_proxy(new_cluster
 
         cluster.kill("scheduler")
         assert client.get("/").status_code == 200
+        cluster.kill("nodelet")
+        assert (
+            client.get("/").status_code == 503
+        ), "a fault of ours must not pass for a dead sandbox"
         cluster.kill("proxy")
         cluster.up()
-        assert client.get("/").status_code == 200
+        wait_until(lambda: client.get("/").status_code == 200)
 
 
 def test_a_renewed_certificate_is_taken_up_without_a_restart(new_cluster):
