@@ -1,3 +1,4 @@
+#include "common/base/text.h"
 #include "common/config/config.h"
 #include "common/http/secure.h"
 #include "common/http/tcp.h"
@@ -11,9 +12,14 @@ static struct settings {
     struct relay relay;
 } settings;
 
+static bool is_off(const char *address)
+{
+    return text_equal(address, "off");
+}
+
 static bool check_optional_address(const char *value, struct error *err)
 {
-    return !*value || tcp_address_check(value, err);
+    return is_off(value) || tcp_address_check(value, err);
 }
 
 static bool configure(struct error *err)
@@ -30,7 +36,7 @@ static bool configure(struct error *err)
     };
     if (!config_read("proxy", keys, ARRAY_SIZE(keys), &settings, err))
         return false;
-    return *settings.listen || *settings.listen_tls ||
+    return !is_off(settings.listen) || !is_off(settings.listen_tls) ||
            error_set(err, ERROR_INVALID, "[proxy] needs listen or listen_tls");
 }
 
@@ -43,8 +49,9 @@ static bool start(struct error *err)
     static struct http_server *server;
     server = http_server_new(relay_handle, &settings.relay, &limits);
     return directory_start(err) &&
-           (!*settings.listen || http_server_listen(server, settings.listen, err)) &&
-           (!*settings.listen_tls || http_server_listen_home_tls(server, settings.listen_tls, err));
+           (is_off(settings.listen) || http_server_listen(server, settings.listen, err)) &&
+           (is_off(settings.listen_tls) ||
+            http_server_listen_home_tls(server, settings.listen_tls, err));
 }
 
 int main(int argc, char **argv)
