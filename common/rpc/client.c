@@ -17,6 +17,7 @@
 enum {
     ABSENCE_MAX_MS = 1000,
     ABSENCE_CHECK_MS = 250,
+    REDIAL_MS = 1000,
     RECONNECT_MIN_MS = 10,
     RECONNECT_MAX_MS = 100,
     /* A request is sent again when its connection breaks, and there is no other way to lose it. */
@@ -26,6 +27,9 @@ enum {
 
 struct rpc_client {
     nng_socket socket;
+    nng_dialer dialer;
+    char *address;
+    int64_t dialed_at;
     atomic_int pipes;
     char *peer;
     int folder;
@@ -51,8 +55,25 @@ static void release(struct rpc_client *client)
     if (--client->references)
         return;
     close_fd(&client->folder);
+    free(client->address);
     free(client->peer);
     free(client);
+}
+
+static int dial(struct rpc_client *client)
+{
+    client->dialed_at = clock_monotonic_ms();
+    return nng_dial(client->socket, client->address, &client->dialer, NNG_FLAG_NONBLOCK);
+}
+
+/* nng 1.5 takes a peer that dies during the handshake for its own dialer being closed, and never
+ * dials again. Nothing shows that, so a dialer that stays unconnected is replaced. */
+static void revive(struct rpc_client *client)
+{
+    if (clock_monotonic_ms() - client->dialed_at < REDIAL_MS * time_scale())
+        return;
+    nng_dialer_close(client->dialer);
+    dial(client);
 }
 
 struct rpc_client *rpc_client_new(const char *url, const char *peer, struct error *err)
@@ -60,7 +81,7 @@ struct rpc_client *rpc_client_new(const char *url, const char *peer, struct erro
     struct rpc_client *client = xnew(struct rpc_client);
     client->peer = xstrdup(peer);
     client->references = 1;
-    auto_free char *address = rpc_address(url, &client->folder);
+    client->address = rpc_address(url, &client->folder);
     loop_base();
     int failure = nng_req0_open(&client->socket);
     if (!failure) {
@@ -70,7 +91,7 @@ struct rpc_client *rpc_client_new(const char *url, const char *peer, struct erro
         nng_socket_set_ms(client->socket, NNG_OPT_RECONNMAXT, RECONNECT_MAX_MS);
         nng_pipe_notify(client->socket, NNG_PIPE_EV_ADD_PRE, count_pipe, client);
         nng_pipe_notify(client->socket, NNG_PIPE_EV_REM_POST, count_pipe, client);
-        failure = nng_dial(client->socket, address, NULL, NNG_FLAG_NONBLOCK);
+        failure = dial(client);
     }
     if (!failure)
         return client;
@@ -127,6 +148,8 @@ static bool await_reply(struct rpc_client *client, struct exchange *exchange,
             return error_set(err, ERROR_UNAVAILABLE, "%s is not reachable", client->peer);
         task_signal_wait(&exchange->changed, MIN(left, ABSENCE_CHECK_MS));
         absences = rpc_client_connected(client) ? 0 : absences + 1;
+        if (absences * ABSENCE_CHECK_MS >= ABSENCE_MAX_MS * time_scale() / 2)
+            revive(client);
     }
     return true;
 }

@@ -183,3 +183,27 @@ Test(rpc, clients_that_hang_up_in_the_handshake_do_not_stop_the_server)
 {
     task_run(hang_up_then_call, NULL);
 }
+
+/* A peer that is being killed can still take a connection, and drops it before the handshake. */
+static void call_after_a_dying_peer(void *unused)
+{
+    (void)unused;
+    struct error err;
+    auto_close int listener = stream_listen(text_after(url, "ipc://"), &err);
+    for (int64_t deadline = deadline_after(500); deadline_left(deadline) > 0;) {
+        auto_close int fd = accept(listener, NULL, NULL);
+        (void)fd;
+    }
+    close_fd(&listener);
+
+    start_server();
+    auto_free char *got = NULL;
+    for (int64_t deadline = deadline_after(60000); !got && deadline_left(deadline) > 0;)
+        got = call("", "again", (struct rpc_options){0}, &err);
+    cr_assert(got, "%s", err.message);
+}
+
+Test(rpc, connects_again_after_a_broken_handshake)
+{
+    task_run(call_after_a_dying_peer, NULL);
+}
