@@ -154,6 +154,7 @@ bool lifecycle_pause(struct sandbox *sandbox, bool files_only, struct error *err
         return true;
     const struct backend *backend = backend_current();
     struct machine *machine = sandbox->machine;
+    sandbox->moving = true;
     bool in_place = !backend->keeps_memory && !files_only;
     /* Clients of a frozen sandbox would hang. A guest that will not drop them is paused anyway. */
     if (in_place)
@@ -283,6 +284,7 @@ bool lifecycle_rollback(struct sandbox *sandbox, const char *checkpoint_id, stru
     if (memcmp(&saved, &sandbox->resources, sizeof saved) != 0)
         return error_set(err, ERROR_INVALID, "checkpoint %s is of a sandbox of another size",
                          checkpoint_id);
+    sandbox->moving = true;
     if (!restore(sandbox, folder, manifest, err)) {
         /* The switch may have given the sandbox's name to the machine that failed. */
         apply_network(sandbox, &(struct error){0});

@@ -55,6 +55,16 @@ struct sandbox *sandbox_hold_running(const char *id, struct error *err)
     return NULL;
 }
 
+char *sandbox_channel(const char *id)
+{
+    const struct sandbox *sandbox = sandbox_peek(id);
+    auto_release struct sandbox *held = NULL;
+    if (sandbox &&
+        (sandbox->moving || sandbox->state != CUBE__NODE_SANDBOX_STATE__NODE_STATE_RUNNING))
+        sandbox = held = sandbox_hold_running(id, NULL);
+    return sandbox && machine_alive(sandbox->machine) ? xstrdup(sandbox->machine->channel) : NULL;
+}
+
 struct sandbox *sandbox_add(const char *id)
 {
     struct sandbox *sandbox = xnew(struct sandbox);
@@ -67,6 +77,7 @@ struct sandbox *sandbox_add(const char *id)
 
 void sandbox_release(struct sandbox *sandbox)
 {
+    sandbox->moving = false;
     task_mutex_unlock(&sandbox->turn);
     if (--sandbox->references > 0 || !sandbox->removed)
         return;

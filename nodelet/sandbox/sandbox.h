@@ -28,6 +28,8 @@ struct sandbox {
     struct history history;
 
     struct task_mutex turn;
+    /* Its holder is about to stop or replace its machine, so a new connection should wait. */
+    bool moving;
     size_t references;
     bool removed;
 };
@@ -47,6 +49,10 @@ static inline void cleanup_sandbox(struct sandbox **sandbox)
 }
 
 #define auto_release auto_cleanup(cleanup_sandbox)
+
+/* The path of a running sandbox's channel, on the heap, or NULL. Waits for a create, pause, resume
+ * or rollback to end, and for nothing else. */
+char *sandbox_channel(const char *id);
 
 /* Without holding: what these give is good until the caller next waits. */
 struct sandbox *sandbox_peek(const char *id);

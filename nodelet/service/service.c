@@ -150,15 +150,13 @@ void service_add(struct rpc_server *server)
     rpc_server_add(server, &cube__network__descriptor, network, ARRAY_SIZE(network), NULL);
 }
 
-/* A dial waits for a pause, resume or rollback to end, but does not hold one up. For a sandbox that
- * is paused the error is ERROR_NOT_FOUND too, which makes the proxy ask the scheduler again. */
+/* A paused sandbox is ERROR_NOT_FOUND too, which makes the proxy ask the scheduler again. */
 static char *find_channel(const char *sandbox_id, struct error *err)
 {
-    auto_release struct sandbox *sandbox = sandbox_hold_running(sandbox_id, NULL);
-    if (sandbox && machine_alive(sandbox->machine))
-        return xstrdup(sandbox->machine->channel);
-    error_format(err, ERROR_NOT_FOUND, "sandbox %.64s is not running", sandbox_id);
-    return NULL;
+    char *channel = sandbox_channel(sandbox_id);
+    if (!channel)
+        error_format(err, ERROR_NOT_FOUND, "sandbox %.64s is not running", sandbox_id);
+    return channel;
 }
 
 static int dial(const char *sandbox_id, uint16_t port, void *context, struct error *err)
