@@ -9,11 +9,10 @@ from e2b import (
     InvalidArgumentException,
     NotFoundException,
     PtySize,
-    Sandbox,
     SandboxException,
 )
 from harness import wait_until
-from harness.envd import Blocking, sdk_sandbox
+from harness.envd import Blocking, Envd, sdk_sandbox
 
 pytestmark = pytest.mark.old_sdk
 
@@ -126,7 +125,7 @@ def test_command_outlives_its_client_and_takes_a_new_one(box):
         box.commands.connect(999999)
 
 
-def test_python_prints_before_it_sleeps(box, flag):
+def test_python_prints_before_it_sleeps(cluster, box, flag):
     script = (
         f"import os, time\nprint('first')\nwhile not os.path.exists('{flag}'): time.sleep(0.02)"
     )
@@ -134,9 +133,9 @@ def test_python_prints_before_it_sleeps(box, flag):
 
     def release(text):
         seen.append(text)
-        plain.files.write(flag, "")
+        with Envd(cluster, box) as envd:
+            envd.post("/filesystem.Filesystem/MakeDir", json={"path": flag})
 
-    plain = Sandbox.connect(box.sandbox_id)
     run(box, f'python3 -c "{script}"', on_stdout=release)
     assert "".join(seen) == "first\n"
 
