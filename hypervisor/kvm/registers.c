@@ -143,12 +143,16 @@ static bool save_msrs(struct vm *vm, int vcpu, Cube__VmmVcpu *state, struct erro
     return true;
 }
 
-static bool restore_msrs(int vcpu, const ProtobufCBinaryData *saved, struct error *err)
+static bool restore_msrs(int vcpu, int first, const ProtobufCBinaryData *saved, struct error *err)
 {
     size_t count = saved->len / sizeof(struct kvm_msr_entry);
     if (count == 0 || count > MSRS_MAX || saved->len % sizeof(struct kvm_msr_entry) != 0)
         return error_set(err, ERROR_CORRUPT, "the snapshot's list of MSRs is malformed");
     auto_free struct kvm_msr_entry *entries = xmemdup(saved->data, saved->len);
+    /* KVM keeps TSCs in step only if each is set to within a second of the last, and a busy host
+     * can take longer than that between two vCPUs. */
+    if (vcpu != first && transfer_msrs(first, KVM_GET_MSRS, entries, 1) != 1)
+        return error_set(err, ERROR_INTERNAL, "KVM does not give the TSC");
     for (size_t done = 0; done < count; done++) {
         done += transfer_msrs(vcpu, KVM_SET_MSRS, entries + done, count - done);
         if (done == count)
@@ -204,7 +208,8 @@ bool registers_save(struct vm *vm, int vcpu, Cube__VmmVcpu *state, struct error 
            save_part(vcpu, &events, state, err);
 }
 
-bool registers_restore(struct vm *vm, int vcpu, const Cube__VmmVcpu *state, struct error *err)
+bool registers_restore(struct vm *vm, int vcpu, int first, const Cube__VmmVcpu *state,
+                       struct error *err)
 {
     int khz = ioctl(vcpu, KVM_GET_TSC_KHZ, 0);
     if ((uint32_t)khz != state->tsc_khz &&
@@ -217,6 +222,6 @@ bool registers_restore(struct vm *vm, int vcpu, const Cube__VmmVcpu *state, stru
             return false;
     }
     /* The MSRs come after the APIC, which ignores a deadline unless its timer is in that mode. */
-    return restore_xsave(vm, vcpu, &state->xsave, err) && restore_msrs(vcpu, &state->msrs, err) &&
-           restore_part(vcpu, &events, state, err);
+    return restore_xsave(vm, vcpu, &state->xsave, err) &&
+           restore_msrs(vcpu, first, &state->msrs, err) && restore_part(vcpu, &events, state, err);
 }

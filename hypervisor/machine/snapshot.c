@@ -168,7 +168,8 @@ bool snapshot_restore(struct machine *machine, const Cube__VmmState *state,
     if (working_set)
         working_set_load(machine, working_set);
     for (uint32_t i = 0; i < machine->cpus; i++) {
-        if (!registers_restore(&machine->vm, vcpus_fd(machine->vcpus, i), state->vcpus[i], err))
+        if (!registers_restore(&machine->vm, vcpus_fd(machine->vcpus, i),
+                               vcpus_fd(machine->vcpus, 0), state->vcpus[i], err))
             return error_prefix(err, "restore vCPU %u", i);
     }
     return vm_restore(&machine->vm, state, err) && board_restore(&machine->board, state, err);

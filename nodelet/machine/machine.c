@@ -152,7 +152,8 @@ static bool start(struct machine *machine, const struct machine_source *source, 
     const struct backend *backend = backend_current();
     struct cgroup_limits limits = {
         .cpus = machine->resources.cpus,
-        .memory = (machine->resources.memory_mb + backend->memory_overhead_mb) * MIB,
+        .memory = machine->resources.memory_mb * (MIB + backend->page_table_bytes_per_mb) +
+                  backend->memory_overhead_mb * MIB,
         .processes = backend->process_limit ?: (uint32_t)settings()->processes,
     };
     if (!source->checkpoint &&

@@ -138,9 +138,10 @@ static bool learn(struct machine *machine, const char *folder, struct error *err
 const struct backend backend_microvm = {
     .name = "microvm",
     .keeps_memory = true,
-    /* The VMM, KVM's page tables, and room to write the page cache of the disk and snapshots. */
+    /* The VMM, and room to write the page cache of the disk and snapshots. */
     .memory_overhead_mb = 128,
-    .process_limit = 128, /* a thread for each vCPU, and a few */
+    .page_table_bytes_per_mb = 8192, /* the process's, KVM's, and its reverse map */
+    .process_limit = 128,            /* a thread for each vCPU, and a few */
     .probe = probe,
     .start = start,
     .adopt = adopt,

@@ -72,6 +72,12 @@ static char *merge_folder(const struct chain *chain)
     return xasprintf("%s/merge", chain->folder);
 }
 
+/* Nothing may be added to the folder of a machine that has ended, which is being removed. */
+static bool check_wanted(const struct chain *chain, struct error *err)
+{
+    return !chain->released || error_set(err, ERROR_CANCELLED, "the machine has ended");
+}
+
 static bool store_merged(void *argument, struct error *err)
 {
     struct job *job = argument;
@@ -83,6 +89,8 @@ static bool list_merged(struct job *job, size_t start, size_t count, struct erro
     Cube__MicrovmRecord *record = job->chain->record;
     char from[PATH_MAX], to[PATH_MAX];
     task_mutex_hold(&job->chain->mutex);
+    if (!check_wanted(job->chain, err))
+        return false;
     if (rename(record_path(from, job->target, FILE_DISK, job->merged->id),
                record_path(to, job->chain->folder, FILE_DISK, job->merged->id)) < 0)
         return error_from_errno(err, "move the merged layer");
@@ -95,25 +103,36 @@ static bool list_merged(struct job *job, size_t start, size_t count, struct erro
     return true;
 }
 
+/* Opens the merged layer's file, and then those of the layers from `start` on. */
+static bool open_merge(struct job *job, struct fd_list *files, size_t *start, struct error *err)
+{
+    struct chain *chain = job->chain;
+    task_mutex_hold(&chain->mutex);
+    if (!check_wanted(chain, err) || !tree_remove(job->target, err))
+        return false;
+    if (mkdir(job->target, 0700) < 0)
+        return error_from_errno(err, "make %s", job->target);
+    if (!fd_list_add(files, record_create(job->target, FILE_DISK, job->merged->id, err), NULL))
+        return false;
+    struct file_list disk = record_list(chain->record, FILE_DISK);
+    *start = chain_merge_start(disk);
+    for (size_t i = *start; i < disk.count; i++) {
+        if (!fd_list_add(files, record_open(chain->folder, FILE_DISK, disk.files[i]->id, err),
+                         NULL))
+            return false;
+    }
+    return true;
+}
+
 /* The VMM is not told: what it has open reads the same. Checkpoints may add layers meanwhile, and
  * the next of them saves the shorter list. */
 static bool merge_into(struct job *job, struct error *err)
 {
-    struct chain *chain = job->chain;
     auto_cleanup(fd_list_close) struct fd_list files = {0};
-    if (!tree_remove(job->target, err))
+    size_t start;
+    if (!open_merge(job, &files, &start, err))
         return false;
-    if (mkdir(job->target, 0700) < 0)
-        return error_from_errno(err, "make %s", job->target);
-    if (!fd_list_add(&files, record_create(job->target, FILE_DISK, job->merged->id, err), NULL))
-        return false;
-    struct file_list disk = record_list(chain->record, FILE_DISK);
-    size_t start = chain_merge_start(disk), count = disk.count - start;
-    for (size_t i = start; i < disk.count; i++) {
-        if (!fd_list_add(&files, record_open(chain->folder, FILE_DISK, disk.files[i]->id, err),
-                         NULL))
-            return false;
-    }
+    size_t count = files.count - 1;
     char argument[24];
     text_format(argument, sizeof(argument), "%zu", count);
     return vmm_run_tool("merge", argument, files.fds, files.count, err) &&
@@ -127,7 +146,7 @@ static void merge(void *argument)
     struct job job = {
         .chain = chain, .target = folder, .merged = record_file_new(record_random_id())};
     struct error err;
-    if (!chain->released && !merge_into(&job, &err) && !chain->released)
+    if (!merge_into(&job, &err) && !chain->released)
         log_warn("merge the disk layers of %s: %s", chain->folder, err.message);
     tree_remove(folder, NULL);
     message_free(job.merged);

@@ -1,0 +1,129 @@
+"""What is particular to microVMs: the restore, the jail, and the shape of the machine."""
+
+import pytest
+from e2b import Sandbox
+from harness import scaled, wait_until
+
+pytestmark = pytest.mark.only("microvm", why="containers have no VMM and no kernel of their own")
+
+
+def run(box, command):
+    limit = scaled(120)
+    return box.commands.run(command, user="root", timeout=limit, request_timeout=limit).stdout
+
+
+@pytest.fixture
+def create(cluster):
+    made = []
+
+    def make(template="base", **size):
+        body = {"templateID": template, "timeout": 3600} | size
+        reply = cluster.api("POST", "/sandboxes", json=body)
+        assert reply.status_code == 201, reply.text
+        made.append(reply.json()["sandboxID"])
+        return Sandbox.connect(made[-1], request_timeout=scaled(120))
+
+    yield make
+    for sandbox_id in made:
+        cluster.api("DELETE", f"/sandboxes/{sandbox_id}")
+
+
+def checkpoint(cluster, box):
+    reply = cluster.api("POST", f"/sandboxes/{box.sandbox_id}/snapshots", json={})
+    assert reply.status_code == 201, reply.text
+    return reply.json()
+
+
+@pytest.mark.lab
+def test_copies_of_one_boot_have_their_own_randomness_time_and_files(cluster, create):
+    look = (
+        "uname -r; dmesg | head -n 100 | md5sum; od -An -N16 -tx1 /dev/urandom; date +%s;"
+        "[ -e /root/mark ] && echo marked || echo clean; : >/root/mark"
+    )
+    seen = []
+    for _ in range(2):
+        before = int(cluster.shell("date +%s"))
+        release, boot_log, random, now, files = run(create(), look).splitlines()
+        assert before - 1 <= int(now) <= int(cluster.shell("date +%s")) + 1
+        assert release.endswith("-cubicle")
+        assert files == "clean"
+        seen.append((boot_log, random))
+    assert seen[0][0] == seen[1][0], "the boot logs, timed to the microsecond, differ"
+    assert not seen[0][0].startswith("d41d8cd9"), "the boot log is empty"
+    assert seen[0][1] != seen[1][1]
+
+
+@pytest.mark.lab
+def test_every_thread_of_a_vmm_is_jailed(cluster, sandbox):
+    # Machines come and go meanwhile, and one that is still starting has no filter yet.
+    script = """
+        for process in /proc/[0-9]*; do
+            read -r name <$process/comm || continue
+            [ "$name" = cube-vmm ] || continue
+            root=$(readlink $process/root) && status=$(cat $process/task/*/status) || continue
+            case $root in "$CUBE_HOME"/node/machines/*) ;; *) continue ;; esac
+            printf '%s\nRoot: %s\n\n' "$status" "$root"
+        done
+    """
+
+    def is_jailed(text):
+        fields = [[part.strip() for part in line.split(":", 1)] for line in text.splitlines()]
+
+        def values(name):
+            return {value for key, value in fields if key == name}
+
+        return (
+            values("Seccomp") == {"2"}
+            and values("CapPrm") == {"0" * 16}
+            and values("Groups") == {""}
+            and all("0" not in ids.split() for ids in values("Uid") | values("Gid"))
+            and text.endswith("(deleted)")
+        )
+
+    def all_are_jailed():
+        vmms = cluster.shell(script).split("\n\n")[:-1]
+        return vmms and all(map(is_jailed, vmms))
+
+    wait_until(all_are_jailed, "every VMM to be jailed")
+
+
+@pytest.mark.slow
+def test_memory_above_the_hole_and_every_cpu_survive_a_restore(cluster, create):
+    box = create(cpuCount=3, memoryMB=3328)
+    digest = run(box, "head -c 4M /dev/urandom >/dev/shm/data; md5sum </dev/shm/data")
+    copy = create(checkpoint(cluster, box)["snapshotID"])
+    for cpu in range(3):
+        assert run(copy, f"taskset -c {cpu} sh -c 'sleep 0.1; md5sum </dev/shm/data'") == digest
+    assert "100000000-10fffffff : System RAM" in run(copy, "cat /proc/iomem")
+
+
+@pytest.mark.slow
+def test_a_checkpoint_stores_the_change_and_a_long_chain_is_merged(cluster, create):
+    box = create()
+    run(box, "head -c 32M /dev/urandom >/root/large; sync")
+    assert checkpoint(cluster, box)["sizeBytes"] > 32 << 20
+    for i in range(24):
+        run(box, f"echo {i} >/root/file{i}; sync")
+        last = checkpoint(cluster, box)
+        assert last["sizeBytes"] < 16 << 20
+
+    def is_short():
+        last.update(checkpoint(cluster, box))
+        (folder,) = cluster.home.glob(f"node/*/{last['id']}")
+        return 0 < len(list(folder.glob("disk-*"))) <= 16
+
+    wait_until(is_short, "the disk's layers to be merged")
+    read = "echo 3 >/proc/sys/vm/drop_caches; cat /root/file{0..23}; md5sum /root/large"
+    lines = run(create(last["snapshotID"]), read).splitlines()
+    assert lines[:24] == [str(i) for i in range(24)]
+    assert lines == run(box, read).splitlines()
+
+
+@pytest.mark.slow
+def test_a_guest_that_resets_itself_ends_its_sandbox(cluster, sandbox):
+    restart = "import ctypes, time; time.sleep(1); ctypes.CDLL(None).reboot(0x1234567)"
+    run(sandbox, f"python3 -c '{restart}' >/dev/null 2>&1 &")
+    wait_until(
+        lambda: cluster.api("GET", f"/sandboxes/{sandbox.sandbox_id}").status_code == 404,
+        "the sandbox to be gone",
+    )
