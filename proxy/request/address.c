@@ -38,6 +38,15 @@ static bool split_host(const char *host, struct span *id, struct span *port)
     return id->length > 0 && id->text[id->length] == '.';
 }
 
+/* After Sandbox.connect, older SDKs send nothing but the access token, which is "ID_SECRET". */
+static void read_token(const struct http_request *request, struct address *address)
+{
+    const char *token = http_headers_get(&request->headers, "X-Access-Token");
+    size_t length = token ? strspn(token, ID_CHARACTERS) : 0;
+    if (token && length <= ADDRESS_ID_MAX && token[length] == '_')
+        memcpy(address->sandbox_id, token, length);
+}
+
 bool address_parse(const struct http_request *request, struct address *address, struct error *err)
 {
     *address = (struct address){.port = CHANNEL_ENVD_PORT};
@@ -54,8 +63,10 @@ bool address_parse(const struct http_request *request, struct address *address, 
         return error_set(err, ERROR_INVALID, "the header %s is missing",
                          id.text ? "E2b-Sandbox-Port" : "E2b-Sandbox-Id");
 
-    if (!(id.text = text_after(request->path, PATH_PREFIX)))
+    if (!(id.text = text_after(request->path, PATH_PREFIX))) {
+        read_token(request, address);
         return true;
+    }
     id.length = strcspn(id.text, "/");
     port.text = id.text + id.length + (id.text[id.length] == '/');
     port.length = strcspn(port.text, "/");

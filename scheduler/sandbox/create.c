@@ -1,5 +1,6 @@
 #include "scheduler/sandbox/create.h"
 
+#include "common/base/alloc.h"
 #include "common/base/clock.h"
 #include "common/base/log.h"
 #include "common/base/random.h"
@@ -95,9 +96,11 @@ static struct record *reserve(const Cube__Sandbox *draft, const char **tried, si
         return NULL;
     tried[tried_count] = node;
 
-    char id[SANDBOX_ID_SIZE], access_token[TOKEN_SIZE], traffic_token[TOKEN_SIZE] = "";
+    char id[SANDBOX_ID_SIZE], secret[TOKEN_SIZE], traffic_token[TOKEN_SIZE] = "";
     random_id(id, sizeof id);
-    random_hex(access_token, sizeof access_token);
+    random_hex(secret, sizeof secret);
+    /* The proxy reads the id from it when a request names no sandbox. */
+    auto_free char *access_token = xasprintf("%s_%s", id, secret);
     if (draft->spec->ingress && draft->spec->ingress->private_traffic)
         random_hex(traffic_token, sizeof traffic_token);
     Cube__SandboxSpec spec = *draft->spec;
