@@ -11,6 +11,20 @@ enum {
     FILTER_ITEMS_MAX = 256
 };
 
+/* The SDKs percent-encode each name and value before they make a query string of them. Text that
+ * cannot be the result of that is taken as it is. */
+static char *decode_again(const char *text)
+{
+    char *decoded = url_decode(text, strlen(text), false);
+    return decoded ? decoded : xstrdup(text);
+}
+
+static bool add_filter(json_t *filter, const char *name, const char *value)
+{
+    auto_free char *key = decode_again(name), *text = decode_again(value);
+    return json_object_set_new(filter, key, json_string(text)) == 0;
+}
+
 /* The parameter holds a query string of its own: "user=abc&app=prod". */
 static json_t *read_metadata(const struct api_request *request, struct error *err)
 {
@@ -18,7 +32,7 @@ static json_t *read_metadata(const struct api_request *request, struct error *er
     const char *rest = api_query(request, "metadata");
     char *name, *value;
     while (rest && url_query_next(&rest, &name, &value)) {
-        bool ok = name && json_object_set_new(filter, name, json_string(value)) == 0;
+        bool ok = name && add_filter(filter, name, value);
         free(name);
         free(value);
         if (!ok || json_object_size(filter) > FILTER_ITEMS_MAX) {

@@ -266,7 +266,7 @@ void template_build_routes_add(void)
     static const struct api_route routes[] = {
         {"POST", "/v3/templates", API_WRITE, API_JSON, request_build},
         {"GET", "/templates/{templateID}/files/{hash}", API_WRITE, API_NO_BODY, find_upload},
-        {"PUT", UPLOAD_PATH, API_PUBLIC, API_STREAM, upload},
+        {"PUT", "/template-uploads", API_PUBLIC, API_STREAM, upload},
         {"POST", "/v2/templates/{templateID}/builds/{buildID}", API_WRITE, API_JSON, start_build},
         {"DELETE", "/v2/templates/{templateID}/builds/{buildID}", API_WRITE, API_NO_BODY,
          cancel_build},

@@ -56,8 +56,10 @@ static bool save_paused(struct record *record, bool memory_kept, struct error *e
     const Cube__NodeInfo *node = node_info(record->sandbox->node);
     Cube__Sandbox next = *record->sandbox;
     next.state = CUBE__SANDBOX_STATE__SANDBOX_STATE_PAUSED;
-    next.end_at = clock_wall_ms();
-    next.delete_at = retention_end(next.lifecycle);
+    if (!record_is_paused(record)) {
+        next.end_at = clock_wall_ms();
+        next.delete_at = retention_end(next.lifecycle);
+    }
     if (!memory_kept)
         next.saved = CUBE__SAVED_STATE__SAVED_STATE_FILES;
     else if (node && node->keeps_memory)

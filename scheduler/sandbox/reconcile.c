@@ -24,6 +24,10 @@ static struct table index_sandboxes(const Cube__NodeReport *report)
 
 static bool agrees(const struct record *record, const Cube__NodeSandbox *actual)
 {
+    /* Frozen processes do not outlive their host. */
+    if (actual && record->sandbox->saved == CUBE__SAVED_STATE__SAVED_STATE_FROZEN &&
+        !actual->memory_kept)
+        return false;
     return actual && record_is_paused(record) ==
                          (actual->state == CUBE__NODE_SANDBOX_STATE__NODE_STATE_PAUSED);
 }

@@ -1,0 +1,147 @@
+"""The control plane when a daemon dies or a node is full."""
+
+import signal
+import sqlite3
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import pytest
+from e2b import Sandbox
+from harness import Api, scaled, wait_until
+
+BASE = {"templateID": "base", "timeout": 3600}
+
+
+@pytest.fixture(scope="module")
+def small(new_module_cluster):
+    return new_module_cluster(CUBE_NODE_MAX_SANDBOXES="4", CUBE_NODE_POOL="0")
+
+
+@pytest.fixture
+def api(small):
+    client = Api(small)
+    yield client
+    small.up()
+    for sandbox_id in client.sandbox_ids():
+        client.send("DELETE", f"/sandboxes/{sandbox_id}")
+
+
+def attach(api, sandbox_id):
+    return Sandbox.connect(sandbox_id, 3600, api_key=api.cluster.key, request_timeout=scaled(120))
+
+
+def edit_database(cluster, statement, *values):
+    """With the scheduler down: what a crash between a node's answer and the commit leaves."""
+    with closing(sqlite3.connect(cluster.home / "scheduler/cubicle.db")) as database, database:
+        return database.execute(statement, values).fetchall()
+
+
+def on_node(cluster, name):
+    return any(cluster.home.glob(f"node/*/{name}*"))
+
+
+def test_a_full_node_is_503_with_retry_after(api):
+    made = [api.create() for _ in range(4)]
+    assert api.refused(503, "full", "POST", "/v2/sandboxes", BASE).headers["Retry-After"]
+    api.call("DELETE", f"/sandboxes/{made[0]}")
+    api.create()
+
+
+def test_sandboxes_and_keys_outlive_the_scheduler(api, small):
+    headers = {"Idempotency-Key": "before-the-crash"}
+    created = api.call("POST", "/v2/sandboxes", BASE, headers=headers)
+    box = attach(api, created["sandboxID"])
+    info = api.call("GET", f"/sandboxes/{box.sandbox_id}")
+    member = api.new_key()
+    brief = api.create(timeout=1)
+    assert box.is_running()
+
+    small.kill("scheduler")
+    api.refused(503, "scheduler", "POST", "/v2/sandboxes", BASE)
+    api.refused(503, "scheduler", "GET", "/ready")
+    assert box.commands.run("echo alive", timeout=scaled(60)).stdout == "alive\n"
+    small.up()
+    assert member.call("GET", f"/sandboxes/{box.sandbox_id}") == info
+    assert api.call("POST", "/v2/sandboxes", BASE, headers=headers) == created
+    wait_until(lambda: api.state(brief) is None, "the stored deadline")
+
+
+def test_a_paused_sandbox_and_a_snapshot_survive_every_daemon(api, small):
+    box = attach(api, api.create())
+    box.files.write("note", "kept")
+    pid = box.commands.run("sleep 100000", background=True, timeout=0).pid
+    snapshot = box.create_snapshot().snapshot_id
+    box.pause()
+    for path in small.home.glob("run/cube-*.pid"):
+        small.kill(path.stem)
+    small.up()
+    assert api.state(box.sandbox_id) == "paused"
+    assert [process.pid for process in attach(api, box.sandbox_id).commands.list()] == [pid]
+    assert attach(api, api.create(templateID=snapshot)).files.read("note") == "kept"
+
+
+@pytest.mark.on_host
+def test_the_node_and_the_records_are_reconciled(api, small):
+    forgotten, stale = api.create(), api.create()
+    snapshot = api.call("POST", f"/sandboxes/{forgotten}/snapshots")["id"]
+    [(as_running,)] = edit_database(small, "SELECT record FROM sandboxes WHERE id = ?", stale)
+    api.call("POST", f"/sandboxes/{stale}/pause")
+    assert on_node(small, forgotten) and on_node(small, snapshot)
+
+    small.kill("scheduler", signal.SIGTERM)
+    edit_database(small, "DELETE FROM sandboxes WHERE id = ?", forgotten)
+    edit_database(small, "DELETE FROM checkpoints WHERE id = ?", snapshot)
+    edit_database(small, "UPDATE sandboxes SET record = ? WHERE id = ?", as_running, stale)
+    small.up()
+    wait_until(lambda: not on_node(small, forgotten) and not on_node(small, snapshot))
+    wait_until(lambda: api.state(stale) == "paused")
+    assert attach(api, stale).is_running()
+
+
+def test_a_sandbox_killed_while_its_node_is_down_ends_when_it_returns(api, small):
+    running, paused = api.create(), api.create()
+    api.call("POST", f"/sandboxes/{paused}/pause")
+    small.kill("nodelet")
+    api.refused(503, "node local", "POST", f"/sandboxes/{paused}/resume")
+    for sandbox_id in [running, paused]:
+        api.call("DELETE", f"/sandboxes/{sandbox_id}")
+    assert on_node(small, running) and on_node(small, paused)
+    small.up()
+    wait_until(lambda: not on_node(small, running) and not on_node(small, paused))
+
+
+def test_down_keeps_only_paused_sandboxes_and_a_lost_admin_key_is_replaced(api, small, backend):
+    ended, paused, old_key = api.create(), api.create(), small.key
+    api.call("POST", f"/sandboxes/{paused}/pause")
+    small.ctl("down")
+    small.shell(f"rm {small.home}/admin.key")
+    small.up()
+    assert small.key != old_key
+    Api(small, old_key).refused(401, "revoked", "GET", "/teams")
+    wait_until(lambda: api.state(ended) is None)
+    kept = {"microvm": "memory", "container": "files"}[backend]
+    wait_until(lambda: api.call("GET", f"/sandboxes/{paused}")["savedState"] == kept)
+    assert attach(api, paused).is_running()
+
+
+@pytest.mark.slow
+def test_killing_the_scheduler_amid_creates_loses_and_doubles_nothing(new_cluster):
+    cluster = new_cluster()
+    api = Api(cluster)
+
+    def create(number):
+        def attempt():
+            reply = api.send("POST", "/v2/sandboxes", BASE, headers={"Idempotency-Key": number})
+            return reply.json().get("sandboxID")
+
+        return wait_until(attempt)
+
+    with ThreadPoolExecutor(4) as pool:
+        results = [pool.submit(create, str(number)) for number in range(24)]
+        for result in results[3::6]:
+            result.result()
+            cluster.kill("scheduler")
+            cluster.up()
+    made = [result.result() for result in results]
+    assert sorted(api.sandbox_ids()) == sorted(made)
+    assert all(attach(api, sandbox_id).is_running() for sandbox_id in made)
