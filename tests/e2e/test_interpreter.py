@@ -62,6 +62,13 @@ def test_javascript_keeps_state_imports_and_awaits(box):
     assert value("const twice = (n: number): number => 2 * n; twice(4)", "ts") == "8"
 
 
+def test_cells_import_files_of_their_directory(box):
+    box.files.write("mine.py", "N = 5")
+    box.files.write("mine.mjs", "export default 6")
+    assert run(box, "import mine; mine.N").text == "5"
+    assert run(box, "import six from './mine.mjs'; six", language="js").text == "6"
+
+
 def test_bash_keeps_state_and_tells_failure(box):
     run(box, "cd /etc; kept=yes", language="bash")
     assert printed(box, "echo $kept $PWD", language="bash") == "yes /etc\n"

@@ -4,6 +4,7 @@ import importlib.abc
 import importlib.util
 import os
 import random
+import site
 import sys
 from collections.abc import Callable
 from types import ModuleType
@@ -87,6 +88,10 @@ class _AfterImport(importlib.abc.MetaPathFinder):
 
 
 def load_ipython_extension(shell: Any) -> None:
+    # The kernel starts without its directory on the path, so that no file there can break it. Cells
+    # get it where IPython puts it: after the standard library.
+    sys.path.insert(min(map(sys.path.index, set(site.getsitepackages()) & set(sys.path))), "")
+
     formatter = shell.display_formatter
     for kind, module, name, describe in [
         ("e2b/data", "pandas.core.frame", "DataFrame", _frame),
