@@ -11,7 +11,6 @@ enum {
     NAME_SIZE = 512,
     COMMAND_MAX = 100 << 10,
     SECRET_MAX = 16 << 10,
-    POOL_MAX = 64,
     TITLE_SIZE = 400,
 };
 
@@ -135,7 +134,7 @@ static const struct field body_fields[] = {
     {"force", FIELD_BOOL, .required = false},
     {"startCmd", FIELD_TEXT, .max = COMMAND_MAX},
     {"readyCmd", FIELD_TEXT, .max = COMMAND_MAX},
-    {"pool", FIELD_INT, 0, POOL_MAX, false},
+    {"pool", FIELD_INT, 0, INT32_MAX, false},
 };
 
 static bool add_stage(Cube__BuildRecipe *recipe, json_t *object, struct error *err)

@@ -7,9 +7,10 @@
 #include "common/base/cleanup.h"
 #include "common/base/text.h"
 
-/* Trimming tries each length in turn, so the value must be short. */
+/* Trimming tries each length in turn, so it is done seldom and on short values. */
 enum {
-    TRIMMED_MAX = 4096
+    TRIMMED_MAX = 4096,
+    TRIMS_MAX = 32,
 };
 
 struct expansion {
@@ -19,6 +20,7 @@ struct expansion {
     word_lookup *lookup;
     const void *context;
     struct error *err;
+    unsigned trims;
 };
 
 static char *expand_until(struct expansion *state, char stop);
@@ -68,8 +70,9 @@ static bool put_modified(struct expansion *state, FILE *out, const char *name, c
         return set ||
                error_set(state->err, ERROR_INVALID, "%s: %s", name, *word ? word : "not set");
     default:
-        return put_trimmed(out, value ? value : "", sign, word) ||
-               error_set(state->err, ERROR_INVALID, "%s is too long to trim", name);
+        return (++state->trims <= TRIMS_MAX && put_trimmed(out, value ? value : "", sign, word)) ||
+               error_set(state->err, ERROR_INVALID,
+                         "%s is too long to trim, or is trimmed too often", name);
     }
 }
 
@@ -136,6 +139,6 @@ static char *expand_until(struct expansion *state, char stop)
 char *word_expand(const char *word, bool quotes, word_lookup *lookup, const void *context,
                   struct error *err)
 {
-    struct expansion state = {word, quotes, 0, lookup, context, err};
+    struct expansion state = {word, quotes, 0, lookup, context, err, 0};
     return expand_until(&state, '\0');
 }

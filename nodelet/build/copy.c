@@ -11,6 +11,11 @@
 #include "nodelet/layer/edit.h"
 #include "nodelet/layer/unpack.h"
 
+enum {
+    MATCHES_MAX = 100000,
+    PATTERN_MAX = 1024,
+};
+
 struct copy {
     const struct stage *stage, *from;
     /* With its words expanded. */
@@ -51,6 +56,8 @@ static char *place_of(const struct stage *stage, const struct filetree *tree, co
 static void match(const struct filetree *files, const char *at, const char *pattern,
                   struct matches *matches)
 {
+    if (matches->count > MATCHES_MAX || !filetree_check(files, NULL))
+        return;
     if (!*pattern) {
         if (filetree_find(files, at, false))
             array_append(matches->paths, matches->count, xstrdup(at));
@@ -68,9 +75,7 @@ static void match(const struct filetree *files, const char *at, const char *patt
         if (literal ? !text_equal(part, list[i]->key) : fnmatch(part, list[i]->key, 0) != 0)
             continue;
         auto_free char *next = path_join(at, list[i]->key);
-        /* Links could make the search endless, so a wildcard goes through none. */
-        if (literal || !*rest || file_is(filetree_child(folder, list[i]->key), S_IFDIR))
-            match(files, next, rest, matches);
+        match(files, next, rest, matches);
     }
 }
 
@@ -79,10 +84,15 @@ static bool find_sources(const struct copy *copy, const char *pattern, struct ma
 {
     auto_free char *path = path_join("/", pattern);
     size_t before = matches->count;
-    if (strlen(path) > FILETREE_DEPTH_MAX * 4)
+    if (strlen(path) > PATTERN_MAX)
         return error_set(err, ERROR_INVALID, "the source %.100s... is too long", pattern);
     if (copy->dockerfile) {
         match(copy->files, "/", path + 1, matches);
+        if (!filetree_check(copy->files, err))
+            return false;
+        if (matches->count > MATCHES_MAX)
+            return error_set(err, ERROR_TOO_LARGE, "over %d files match %.300s", MATCHES_MAX,
+                             pattern);
         return matches->count > before || strpbrk(path, "*?[") ||
                error_set(err, ERROR_INVALID, "there is no %.300s to copy", pattern);
     }
@@ -157,7 +167,7 @@ static bool copy_files(struct filetree *tree, struct copy *copy, struct error *e
             return false;
     copy->into_folder |= matches.count > 1;
     for (size_t i = 0; i < matches.count; i++)
-        if (!copy_one(tree, copy, matches.paths[i], err))
+        if (!filetree_check(tree, err) || !copy_one(tree, copy, matches.paths[i], err))
             return false;
     return true;
 }

@@ -24,7 +24,8 @@ struct job *job_new(const Cube__BuildOrder *order)
     job->scratch = paths_in_home("node/builds/%s", order->build_id);
     job->progress = message_copy(&progress);
     job->forced = order->recipe->force;
-    job->limits = (struct filetree_limits){(uint64_t)build_settings.layer_size, &job->cancelled};
+    job->limits.size = (uint64_t)build_settings.layer_size;
+    job->limits.cancelled = &job->cancelled;
     job_enter(job, "base");
     return job;
 }

@@ -54,7 +54,7 @@ static bool execute(struct running *running, struct error *err)
     struct job *job = running->stage->job;
     int status;
     if (channel_exec(job->machine->channel, &running->command, job_output, job, &status,
-                     build_settings.step_timeout * 1000 * time_scale(), err))
+                     build_step_timeout_ms(), err))
         return status == 0 ||
                error_set(err, ERROR_INVALID, "exit code %d%s%s", status,
                          *job->tail ? "; its last output:\n" : "", text_trim(job->tail));

@@ -1,5 +1,7 @@
 #include "nodelet/build/settings.h"
 
+#include "common/base/clock.h"
+
 struct build_settings build_settings;
 
 static bool check_path(const char *path, struct error *err)
@@ -26,4 +28,9 @@ static const struct config_key keys[] = {
 bool build_settings_load(struct error *err)
 {
     return config_read("build", keys, ARRAY_SIZE(keys), &build_settings, err);
+}
+
+int64_t build_step_timeout_ms(void)
+{
+    return build_settings.step_timeout * 1000 * time_scale();
 }

@@ -11,3 +11,5 @@ extern struct build_settings {
 } build_settings;
 
 bool build_settings_load(struct error *err);
+/* Scaled by time_scale(). */
+int64_t build_step_timeout_ms(void);

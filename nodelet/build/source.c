@@ -3,7 +3,6 @@
 #include <fcntl.h>
 
 #include "common/base/alloc.h"
-#include "common/base/clock.h"
 #include "common/base/file.h"
 #include "common/base/text.h"
 #include "common/template/path.h"
@@ -50,7 +49,7 @@ static bool fetch(void *context, struct error *err)
         .insecure = is_listed(&build_settings.insecure_registries, registry),
         .ca = build_settings.registry_ca,
         .max_size = (uint64_t)build_settings.layer_size,
-        .timeout_ms = build_settings.step_timeout * 1000 * time_scale(),
+        .timeout_ms = build_step_timeout_ms(),
         .cancelled = &fetching->job->cancelled,
     };
     return image_pull(&pull, fetching->path, err);

@@ -3,6 +3,7 @@
 #include "common/base/alloc.h"
 #include "common/base/text.h"
 #include "common/template/word.h"
+#include "nodelet/build/settings.h"
 #include "nodelet/layer/erofs.h"
 
 #define DEFAULT_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -69,9 +70,27 @@ static const char *look_up(const char *name, const void *context)
     return !value && text_equal(name, "PATH") ? DEFAULT_PATH : json_string_value(value);
 }
 
+struct expanding {
+    const struct stage *stage;
+    const char *word;
+    bool quotes;
+    char *result;
+};
+
+static bool expand(void *argument, struct error *err)
+{
+    struct expanding *work = argument;
+    if (work->stage->job->cancelled)
+        return error_set(err, ERROR_CANCELLED, "cancelled");
+    return (work->result = word_expand(work->word, work->quotes, look_up, work->stage, err));
+}
+
 char *stage_expand(const struct stage *stage, const char *word, bool quotes, struct error *err)
 {
-    return word_expand(word, quotes, look_up, stage, err);
+    /* A word can be written so that it is slow to expand. */
+    struct expanding work = {stage, word, quotes, NULL};
+    task_offload(expand, &work, err);
+    return work.result;
 }
 
 Cube__Pair **stage_variables(const struct stage *stage, bool for_step, size_t *count)
@@ -161,8 +180,10 @@ static Cube__BuildCacheEntry *add_layer(struct stage *stage, struct digest *dige
     *cached = entry;
     if (!entry) {
         entry = message_copy(&(Cube__BuildCacheEntry)CUBE__BUILD_CACHE_ENTRY__INIT);
-        if ((maker->prepare && !maker->prepare(maker->context, err)) ||
-            !task_offload(make_layer, &(struct making){stage, maker, path, entry}, err) ||
+        if (maker->prepare && !maker->prepare(maker->context, err))
+            return NULL;
+        stage->job->limits.deadline = deadline_after(build_step_timeout_ms());
+        if (!task_offload(make_layer, &(struct making){stage, maker, path, entry}, err) ||
             !cache_put(key, entry, *entry->layer ? path : NULL, err))
             return NULL;
     }

@@ -28,7 +28,7 @@ void stage_push(struct stage *stage, const char *path, const char *digest);
 
 /* Whom a step runs as. */
 const char *stage_user(const struct stage *stage);
-/* word_expand with the stage's variables. */
+/* word_expand with the stage's variables. Waits. */
 char *stage_expand(const struct stage *stage, const char *word, bool quotes, struct error *err);
 /* The variables for the template, or with the ARGs for a step. Free with stage_free_variables. */
 Cube__Pair **stage_variables(const struct stage *stage, bool for_step, size_t *count);

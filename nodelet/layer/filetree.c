@@ -4,6 +4,7 @@
 #include <limits.h>
 
 #include "common/base/alloc.h"
+#include "common/base/clock.h"
 #include "common/base/file.h"
 #include "common/base/text.h"
 
@@ -84,6 +85,8 @@ bool filetree_check(const struct filetree *tree, struct error *err)
 {
     if (tree->limits.cancelled && *tree->limits.cancelled)
         return error_set(err, ERROR_CANCELLED, "cancelled");
+    if (tree->limits.deadline && clock_monotonic_ms() > tree->limits.deadline)
+        return error_set(err, ERROR_TIMEOUT, "handling the files takes too long");
     return tree->memory <= FILETREE_MEMORY_MAX ||
            error_set(err, ERROR_TOO_LARGE,
                      "too many files: their names and attributes exceed %d MiB",

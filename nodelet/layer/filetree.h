@@ -67,6 +67,7 @@ struct filetree_limits {
     uint64_t size; /* of the content that is added */
     /* Optional. Another thread sets it to make the work fail soon, with ERROR_CANCELLED. */
     const atomic_bool *cancelled;
+    int64_t deadline; /* on the monotonic clock, or 0 */
 };
 
 struct filetree {
@@ -138,5 +139,5 @@ void *filetree_keep(struct filetree *tree, const void *data, size_t size);
  * on the heap until filetree_node has copied it. */
 bool filetree_add_xattr(struct filetree *tree, struct file_attributes *attributes, const char *name,
                         const void *value, size_t size, struct error *err);
-/* Fails if the work was cancelled or the tree has outgrown FILETREE_MEMORY_MAX. */
+/* Fails if the work was cancelled or is overdue, or the tree has outgrown FILETREE_MEMORY_MAX. */
 bool filetree_check(const struct filetree *tree, struct error *err);

@@ -24,7 +24,7 @@ enum {
 
 static struct settings {
     struct config_list images;
-    int64_t max_templates, max_builds, max_cpus, max_memory, max_disk;
+    int64_t max_templates, max_builds, max_pool, max_cpus, max_memory, max_disk;
 } settings;
 
 static const struct config_key keys[] = {
@@ -32,6 +32,7 @@ static const struct config_key keys[] = {
     {"max_templates", CONFIG_INT, offsetof(struct settings, max_templates), "1000", 0, 100000,
      NULL},
     {"max_builds", CONFIG_INT, offsetof(struct settings, max_builds), "20", 0, 1000, NULL},
+    {"max_pool", CONFIG_INT, offsetof(struct settings, max_pool), "8", 0, 1000, NULL},
     {"max_cpus", CONFIG_INT, offsetof(struct settings, max_cpus), "8", 1, 255, NULL},
     {"max_memory", CONFIG_SIZE, offsetof(struct settings, max_memory), "16G", MIB, 1024 * GIB,
      NULL},
@@ -276,6 +277,9 @@ static bool handle_start(struct rpc_call *call, const void *message, void *conte
     const Cube__TemplateBuildStart *request = message;
     if (!request->recipe)
         return error_set(err, ERROR_INVALID, "the build has no recipe");
+    if (request->recipe->pool > settings.max_pool)
+        return error_set(err, ERROR_INVALID, "pool is over this cluster's limit of %lld",
+                         (long long)settings.max_pool);
     task_mutex_hold(retention_lock());
     struct build build;
     int64_t running, changed;

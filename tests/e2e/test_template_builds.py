@@ -1,11 +1,14 @@
 """Dockerfiles and the SDK's builds, their cache, and the names of what they make."""
 
 import gzip
+import re
+import subprocess
 
 import httpx
 import pytest
 from e2b import BuildException, Sandbox, Template, wait_for_port
 from harness import scaled
+from harness.cluster import ROOT
 from harness.images import Image, busybox_layer, file, tar
 from harness.templates import Templates
 
@@ -228,3 +231,18 @@ def test_bad_requests_are_refused_by_name(templates):
         dockerfile=f"{FROM}onbuild RUN true", fails=True
     )
     assert "no /missing" in templates.build(dockerfile=f"{FROM}COPY /missing /", fails=True)
+
+
+def test_the_manuals_first_example_works(templates):
+    """Its name is the test's own, and `cubectl` the one under test."""
+    page = (ROOT / "docs/templates.md").read_text()
+    script = "".join(re.findall(r"```sh\n(.*?)```", page, re.DOTALL)[:2])
+    environment = templates.cluster.env
+    done = subprocess.run(
+        ["sh", "-ec", script.replace(" site", f" {templates.name}")],
+        env=environment | {"PATH": f"{templates.cluster.bin}:{environment['PATH']}"},
+        cwd=templates.folder,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0 and done.stdout.endswith("\nhello\n"), done.stderr
