@@ -1,7 +1,6 @@
 #include "vswitch/audit/journal.h"
 
 #include <fcntl.h>
-#include <glob.h>
 #include <sys/stat.h>
 
 #include "common/base/alloc.h"
@@ -145,26 +144,57 @@ json_t *journal_read(const char *team, const char *sandbox, size_t limit, struct
     return records;
 }
 
-static bool remove_old_files(void *argument, struct error *err)
+struct stored_file {
+    char *name;
+    int64_t changed, size;
+};
+
+static int compare_ages(const void *a, const void *b)
 {
-    (void)err;
-    int64_t oldest = clock_wall_ms() / 1000 - settings()->audit_days * 24 * 3600;
-    glob_t found;
-    if (glob(argument, GLOB_NOSORT, NULL, &found) != 0)
-        return true;
-    for (size_t i = 0; i < found.gl_pathc; i++) {
+    const struct stored_file *left = a, *right = b;
+    return (left->changed < right->changed) - (left->changed > right->changed);
+}
+
+static void expire_team(const char *path)
+{
+    auto_closedir DIR *folder = opendir(path);
+    auto_free struct stored_file *found = NULL;
+    size_t count = 0;
+    for (struct dirent *entry; folder && (entry = readdir(folder));) {
         struct stat status;
-        if (stat(found.gl_pathv[i], &status) == 0 && status.st_mtime < oldest)
-            unlink(found.gl_pathv[i]);
+        if (fstatat(dirfd(folder), entry->d_name, &status, 0) < 0 || !S_ISREG(status.st_mode))
+            continue;
+        struct stored_file file = {xstrdup(entry->d_name), status.st_mtime, status.st_blocks * 512};
+        array_append(found, count, file);
     }
-    globfree(&found);
+    if (count == 0)
+        return;
+    qsort(found, count, sizeof(*found), compare_ages);
+    int64_t oldest = clock_wall_ms() / 1000 - settings()->audit_days * 24 * 3600, total = 0;
+    for (size_t i = 0; i < count; i++) {
+        total += found[i].size;
+        if (found[i].changed < oldest || total > JOURNAL_TEAM_MAX)
+            unlinkat(dirfd(folder), found[i].name, 0);
+        free(found[i].name);
+    }
+}
+
+static bool expire_teams(void *unused, struct error *err)
+{
+    (void)unused;
+    (void)err;
+    auto_free char *path = paths_in_home(FOLDER);
+    auto_closedir DIR *teams = opendir(path);
+    for (struct dirent *entry; teams && (entry = readdir(teams));) {
+        auto_free char *team = xasprintf("%s/%s", path, entry->d_name);
+        if (entry->d_name[0] != '.')
+            expire_team(team);
+    }
     return true;
 }
 
 void journal_expire(void)
 {
     task_mutex_hold(&files);
-    auto_free char *pattern = paths_in_home(FOLDER "/*/*.jsonl*");
-    struct error err;
-    task_offload(remove_old_files, pattern, &err);
+    task_offload(expire_teams, NULL, &(struct error){0});
 }

@@ -8,6 +8,7 @@
 
 enum {
     JOURNAL_FILE_MAX = 4 << 20,
+    JOURNAL_TEAM_MAX = 1 << 30,
     JOURNAL_PENDING_MAX = 1 << 20, /* for one sandbox, between two flushes */
 };
 
@@ -18,5 +19,5 @@ bool journal_append(const char *team, const char *sandbox, const Cube__NetworkRe
 void journal_flush(void);
 /* An array of the last `limit` records that were appended, or NULL. */
 json_t *journal_read(const char *team, const char *sandbox, size_t limit, struct error *err);
-/* Removes the files that are too old. */
+/* Removes the files that are too old, and the oldest of a team that has too much. */
 void journal_expire(void);

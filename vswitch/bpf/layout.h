@@ -31,6 +31,7 @@ struct switch_state {
     __u32 gateway_ifindex;
     __be32 base;
     __u32 relay_all; /* the host forwards nothing, so the daemon carries every flow */
+    __u32 has_flows; /* it lets an idle daemon skip its sweeps */
     __u32 last_id;   /* the daemon's counter for serials and policies */
 };
 
@@ -96,7 +97,7 @@ struct flow {
     __u32 ended;     /* when, in seconds; from then on it does not count as a connection */
     __be32 expected; /* the guest's last acknowledgement, which a reset must match */
     __be16 relay_port;
-    __u8 path;
+    __u16 path; /* wide enough to leave no padding, which older verifiers take as unset */
 };
 
 /* The `relays` map gives the flow behind a connection to the daemon. Its key is a flow_key too: of

@@ -221,6 +221,7 @@ static __always_inline enum outcome begin_flow(struct passage *p, enum flow_path
         /* Another processor may have entered the same flow. */
         return bpf_map_lookup_elem(&flows, &p->key) ? OUTCOME_COUNT : OUTCOME_CONNECTION_LIMIT;
     }
+    p->state->has_flows = true;
     if (path != PATH_DNS)
         __sync_fetch_and_add(&port->connections, 1);
     return OUTCOME_COUNT;

@@ -74,7 +74,7 @@ bool datapath_load(struct error *err)
         .sz = sizeof(options), .object_name = "cubicle", .pin_root_path = pins};
     object = bpf_object__open_mem(object_file, sizeof(object_file), &options);
     if (!object || bpf_object__load(object) < 0)
-        return error_from_errno(err, "load the eBPF programs (they need root and Linux 5.15)");
+        return error_from_errno(err, "load the eBPF programs (they need root and Linux 6.1)");
 
     datapath = (struct datapath){
         .state = share_map(object, "state", sizeof(struct switch_state)),

@@ -21,12 +21,17 @@ enum {
 void flows_each(void (*visit)(const struct flow_key *key, const struct flow *flow, void *context),
                 void *context)
 {
+    /* Cleared before the walk, so that a flow that begins meanwhile sets it again. */
+    if (!__atomic_exchange_n(&datapath.state->has_flows, false, __ATOMIC_SEQ_CST))
+        return;
     auto_free struct flow_key *keys = xcalloc(BATCH, sizeof(*keys));
     auto_free struct flow *flows = xcalloc(BATCH, sizeof(*flows));
     uint32_t cursor;
     for (void *from = NULL;; from = &cursor) {
         uint32_t count = BATCH;
         int result = bpf_map_lookup_batch(datapath.flows, from, &cursor, keys, flows, &count, NULL);
+        if (count > 0 || result != -ENOENT)
+            datapath.state->has_flows = true;
         if (result < 0 && result != -ENOENT)
             return;
         for (uint32_t i = 0; i < count; i++)
@@ -34,6 +39,11 @@ void flows_each(void (*visit)(const struct flow_key *key, const struct flow *flo
         if (result < 0)
             return;
     }
+}
+
+bool flows_find(const struct flow_key *key, struct flow *flow)
+{
+    return bpf_map_lookup_elem(datapath.flows, key, flow) == 0 && flow_is_current(key, flow);
 }
 
 uint32_t flow_slot(const struct flow_key *key)
@@ -73,8 +83,7 @@ bool flows_find_relayed(const struct sockaddr_in *peer, uint16_t port, int proto
 {
     struct flow_key relay =
         relay_key(peer->sin_addr.s_addr, peer->sin_port, port, (uint32_t)protocol);
-    return bpf_map_lookup_elem(datapath.relays, &relay, key) == 0 &&
-           bpf_map_lookup_elem(datapath.flows, key, flow) == 0 && flow_is_current(key, flow);
+    return bpf_map_lookup_elem(datapath.relays, &relay, key) == 0 && flows_find(key, flow);
 }
 
 static int64_t idle_limit(const struct flow_key *key, const struct flow *flow)

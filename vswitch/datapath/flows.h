@@ -14,6 +14,8 @@ void flows_each(void (*visit)(const struct flow_key *key, const struct flow *flo
  * another has taken its key. */
 bool flows_remove(const struct flow_key *key, struct flow *flow);
 
+/* False if there is none, or it is that of the slot's earlier holder. */
+bool flows_find(const struct flow_key *key, struct flow *flow);
 /* The flow behind a packet that came from `peer` to the daemon's `port`. */
 bool flows_find_relayed(const struct sockaddr_in *peer, uint16_t port, int protocol,
                         struct flow_key *key, struct flow *flow);

@@ -91,7 +91,14 @@ void relayed_list(const struct port *port, json_t *records)
 {
     const struct relayed *relayed;
     LIST_FOREACH (relayed, &port->relayed, entry) {
-        if (relayed->route.verdict.allowed)
-            audit_list(records, &relayed->record, true);
+        /* The carrying task counts its bytes only at the end. */
+        struct audit_entry entry = relayed->record;
+        struct flow flow;
+        if (flows_find(&relayed->key, &flow)) {
+            entry.sent = flow.sent;
+            entry.received = flow.received;
+        }
+        if (entry.verdict.allowed)
+            audit_list(records, &entry, true);
     }
 }

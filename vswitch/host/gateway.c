@@ -23,7 +23,7 @@ enum {
      */
     SLOT_NEXT_HOP = 4,
     PROBE_INTERVAL_MS = 10000,
-    PROBE_WAIT_MS = 200,
+    PROBE_WAIT_MS = 1000,
 };
 
 /* A veth pair, since every kernel that can run containers has those. Only probes use the peer. */

@@ -71,6 +71,12 @@ struct port *port_by_sandbox(const char *team, const char *sandbox)
     return found;
 }
 
+bool port_is_stored(const char *machine)
+{
+    auto_free char *path = paths_in_home(FOLDER "/%s", machine);
+    return file_exists(path);
+}
+
 /* Not synced: no link outlives the host. */
 static bool store(const struct port *port, const Cube__SwitchBind *binding, struct error *err)
 {

@@ -29,6 +29,9 @@ bool ports_restore(struct error *err);
 /* Removes the stored ports and what is left of their links. */
 bool ports_remove_stored(struct error *err);
 
+/* Whether an earlier run stored a port for the machine. Its link may be passing traffic. */
+bool port_is_stored(const char *machine);
+
 /* Waits. A machine that has a port already keeps it. */
 bool port_attach(const Cube__SwitchAttach *request, struct error *err);
 /* Puts a policy in force, atomically. On failure the old one stays. */

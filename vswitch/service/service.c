@@ -12,7 +12,7 @@
 enum {
     SWEEP_INTERVAL_MS = 1000,
     SWEEPS_PER_LINK_CHECK = 10,
-    SWEEPS_PER_EXPIRY = 3600,
+    SWEEPS_PER_EXPIRY = 600,
 };
 
 static char *failure;
@@ -39,8 +39,10 @@ static bool serve_bind(struct rpc_call *call, const void *request, void *context
     (void)call;
     (void)context;
     const Cube__SwitchBind *binding = request;
+    /* A link from an earlier run still has its old policy, so it is not as closed as a new one. */
     if (failure)
-        return true;
+        return !port_is_stored(binding->machine_id) ||
+               error_set(err, ERROR_UNAVAILABLE, "the switch cannot change a policy: %s", failure);
     if (binding->policy && binding->policy->proxy &&
         !route_check_proxy(binding->policy->proxy, err))
         return false;
