@@ -50,7 +50,6 @@ def test_it_works_where_the_firewall_drops_forwarded_packets(internet, new_clust
 
 
 def test_the_policy_holds_while_the_daemon_is_dead_and_down_leaves_nothing(internet, new_cluster):
-    links = set(os.listdir("/proc/sys/net/ipv4/conf"))
     box = start(new_cluster, internet)
     cluster = box.cluster
     gateway = gateway_of(cluster)
@@ -74,11 +73,16 @@ def test_the_policy_holds_while_the_daemon_is_dead_and_down_leaves_nothing(inter
 
     cluster.kill("vswitch")
     run(f"umount {cluster.home}/vswitch/pins")
+    stale = cluster.home / "vswitch/audit-v1/default/stale.jsonl"
+    run(f"touch -d '8 days ago' {stale}")
     cluster.up()
+    wait_until(lambda: not stale.exists())
+    assert box.log()
     assert box.probe(*CALLS) == ONLY_WEB
 
-    ours = set(os.listdir("/proc/sys/net/ipv4/conf")) - links
-    assert gateway in ours
+    machines = os.listdir(cluster.home / "vswitch/ports")
+    ours = {gateway, f"{gateway}p", *(f"cb-{machine}" for machine in machines)}
+    assert len(ours & set(os.listdir("/proc/sys/net/ipv4/conf"))) > 2
     cluster.ctl("down")
     assert not ours & set(os.listdir("/proc/sys/net/ipv4/conf"))
     assert gateway not in run("nft list ruleset; ip route")
@@ -86,10 +90,14 @@ def test_the_policy_holds_while_the_daemon_is_dead_and_down_leaves_nothing(inter
 
 
 def test_a_switch_that_cannot_load_says_why_and_gives_no_network(internet, new_cluster):
-    cluster = new_cluster(CUBE_NODE_POOL="0", **internet.settings)
-    cluster.ctl("down")
-    (cluster.home / "vswitch/pins").write_text("in the way")
+    older = start(new_cluster, internet)
+    cluster, pins = older.cluster, older.cluster.home / "vswitch/pins"
+    cluster.kill("vswitch")
+    run(f"umount {pins}; rmdir {pins}; touch {pins}")
     cluster.up()
+    assert older.update(denyOut=[WEB]).status_code == 503
+    assert older.probe(*CALLS) == ONLY_WEB
+
     box = Networked(cluster, internet)
     assert "reached" not in box.probe(f"tcp('{WEB}')")
     assert "sandboxes have no network" in cluster.log("nodelet")

@@ -9,8 +9,9 @@ from pathlib import Path
 
 import e2b
 import pytest
+from harness import wait_until
 from harness.api import Api
-from harness.internet import NAME_SERVER, OTHER, SOCKS_PORT, SOCKS_TLS_PORT, WEB, Internet
+from harness.internet import NAME_SERVER, OTHER, SOCKS_PORT, SOCKS_TLS_PORT, WEB, Internet, inside
 from harness.networked import Networked
 
 pytestmark = pytest.mark.on_host
@@ -103,6 +104,28 @@ def test_a_credential_cannot_be_steered_elsewhere(make, internet):
     box.update(denyOut=[WEB], rules={"web.test": sets(Token="t")})
     assert box.curl(f"--resolve web.test:443:{OTHER} https://web.test/hello", True) != HELLO
     assert internet.requests == []
+
+
+def test_parallel_requests_are_served_and_end_with_their_sandbox(make, internet):
+    box = make(network={"rules": {"web.test": sets(Token="t")}})
+    assert box.curl("--parallel 'https://web.test/hello[1-20]'", inspected=True) == HELLO * 20
+
+    arrived, ended = [], []
+
+    def never_answer(connection):
+        arrived.append(connection.recv(65536))
+        with contextlib.suppress(OSError):
+            connection.recv(1)
+        ended.append(True)
+
+    with inside():
+        internet.serve(9443, never_answer, tls=True)
+    box.sandbox.commands.run(
+        "curl -sZ --parallel-immediate 'https://web.test:9443/[1-5]'", background=True, timeout=0
+    )
+    wait_until(lambda: len(arrived) == 5)
+    box.sandbox.kill()
+    wait_until(lambda: len(ended) == 5)
 
 
 def test_a_secret_is_read_for_each_request(make, internet):
