@@ -119,8 +119,11 @@ static bool set_policy(struct invocation *call, struct error *err)
 /* From standard input, since a command line is seen by other users and kept by shells. */
 static json_t *read_value(struct error *err)
 {
-    char value[SECRET_VALUE_MAX + 3];
-    size_t size = fread(value, 1, sizeof(value), stdin);
+    char input[SECRET_VALUE_MAX + 8] = "";
+    size_t size = fread(input, 1, sizeof(input) - 1, stdin);
+    /* An editor's byte order mark and last line end are no part of it. */
+    const char *marked = text_after(input, "\xef\xbb\xbf"), *value = marked ? marked : input;
+    size -= (size_t)(value - input);
     while (size > 0 && (value[size - 1] == '\n' || value[size - 1] == '\r'))
         size--;
     json_t *text = size > 0 && size <= SECRET_VALUE_MAX ? json_stringn(value, size) : NULL;

@@ -237,6 +237,35 @@ def test_an_allowed_name_cannot_lead_to_a_private_address(make, lenient):
 
 
 @pytest.mark.parametrize(
+    "network",
+    [
+        pytest.param({}, id="open"),
+        pytest.param(only("web.test"), id="domains"),
+        pytest.param(
+            {"rules": {"web.test": [{"transform": {"headers": {"A": "b"}}}]}},
+            id="rules",
+            marks=pytest.mark.slow,
+        ),
+    ],
+)
+def test_package_tools_work(make, network):
+    """Where the switch ends TLS, they must trust it as they are."""
+    variables = ["CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS", "GIT_SSL_CAINFO"]
+    output = make(network=network).run(
+        """set -e; cd
+        curl -sS https://web.test/hello; echo
+        pip install -q --no-compile --disable-pip-version-check --target lib \\
+            --index-url https://web.test/simple greeting
+        python3 lib/greeting.py
+        npm install --silent --no-audit --registry https://web.test/npm/ greeting
+        node node_modules/greeting
+        git clone -q https://web.test/greeting.git; cat greeting/README""",
+        envs={} if "rules" in network else dict.fromkeys(variables, "/var/tmp/ca.pem"),
+    )
+    assert output.splitlines() == [f"hello from {WEB}", "from pip", "from npm", "from git"]
+
+
+@pytest.mark.parametrize(
     ("network", "call"),
     [
         ({}, f"wait_for_end('{WEB}', 7, b'x')"),

@@ -134,7 +134,7 @@ def test_a_secret_is_read_for_each_request(make, internet):
     box = make(network={"deny_out": ["0.0.0.0/0"], "allow_out": ["web.test"], "rules": rules})
     url = "https://web.test/hello"
     assert seen_by_server(internet, box, url)["headers"]["Authorization"] == f"Bearer {value}"
-    e2b.Secret.update(name, "rotated")
+    box.cluster.ctl("secret", "set", name, input="\ufeffrotated\r\n")
     assert seen_by_server(internet, box, url)["headers"]["Authorization"] == "Bearer rotated"
     e2b.Secret.destroy(name)
     assert f"secret {name} was not found" in box.curl(url, inspected=True)

@@ -71,7 +71,8 @@ static __always_inline bool packet_read_transport(struct __sk_buff *skb, struct 
     } else if (bpf_skb_load_bytes(skb, TRANSPORT_AT, &packet->start, sizeof(packet->start))) {
         return false;
     }
-    __u32 length = bpf_ntohs(packet->ip.tot_len);
+    /* The kernel takes a length of zero as all that there is, so the count must too. */
+    __u32 length = packet->ip.tot_len ? bpf_ntohs(packet->ip.tot_len) : skb->len - IP_AT;
     header += sizeof(packet->ip);
     packet->payload = length > header ? length - header : 0;
     return true;
