@@ -17,6 +17,7 @@ def run_vitest(cluster, folder):
     """The SDK finds the cluster as it finds E2B: by a domain, over TLS. The mocks need that."""
     env = {name: value for name, value in cluster.env.items() if not name.startswith("E2B_")}
     env |= {
+        "NO_COLOR": "1",
         "E2B_API_KEY": cluster.key,
         "E2B_DOMAIN": cluster.sdk_env["E2B_DOMAIN"].rpartition(":")[0],
         "CUBE_CONFORMANCE_PORT": str(cluster.port),
@@ -24,7 +25,7 @@ def run_vitest(cluster, folder):
     report = folder / "report.json"
     command = [folder.parent / "node_modules/.bin/vitest", "run", "--root", folder]
     command += ["--config", folder / "cubicle/vitest.config.mjs", "--silent"]
-    command += ["--reporter=dot", "--reporter=json", f"--outputFile.json={report}"]
+    command += ["--reporter=default", "--reporter=json", f"--outputFile.json={report}"]
     filters = os.environ["CUBE_CONFORMANCE_FILTERS"].split()
     status = subprocess.run(command + filters, cwd=folder, env=env).returncode
     return status, json.loads(report.read_text())["testResults"]

@@ -364,10 +364,10 @@ def test_a_paused_sandbox_is_not_found_until_it_is_resumed(cluster, sandbox):
 
 
 def test_traffic_is_limited_and_outlives_the_daemons(new_cluster):
-    cluster = new_cluster(CUBE_PROXY_MAX_SANDBOX_REQUESTS=3, CUBE_NODE_POOL=0)
+    cluster = new_cluster(CUBE_PROXY_MAX_SANDBOX_REQUESTS=6, CUBE_NODE_POOL=0)
     with serving() as box, open_client(cluster, box) as client:
         with contextlib.ExitStack() as held:
-            for number in range(3):
+            for number in range(6):
                 held.enter_context(client.stream("GET", f"/hold/{number}"))
             assert client.get("/").status_code == 429
             assert box.files.exists("server.py"), "the public has crowded the owner out"
@@ -396,3 +396,9 @@ def test_a_renewed_certificate_is_taken_up_without_a_restart(new_cluster):
     cluster.shell('rm "$CUBE_HOME/tls/server.pem"')
     cluster.up()
     assert presented() != old
+
+
+@pytest.mark.old_sdk
+def test_a_client_that_connects_by_id_reaches_envd(sandbox):
+    again = Sandbox.connect(sandbox.sandbox_id, request_timeout=scaled(120))
+    assert again.commands.run("echo here", timeout=scaled(60)).stdout == "here\n"
