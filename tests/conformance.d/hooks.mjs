@@ -4,6 +4,13 @@ import { afterEach, beforeEach } from 'vitest'
 
 import { exclusions } from './exclusions.mjs'
 
+// Many tests sleep for a fixed time and then expect a result, which an emulated host cannot meet.
+const stretch = Number(process.env.CUBE_CONFORMANCE_STRETCH ?? 1)
+if (stretch > 1) {
+  const start = setTimeout
+  globalThis.setTimeout = (callback, ms = 0, ...rest) => start(callback, ms * stretch, ...rest)
+}
+
 let reachedCluster = false
 
 // A mocked request never gets as far as a connection.
