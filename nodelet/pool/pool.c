@@ -69,6 +69,7 @@ static void offer(struct pool *pool, struct machine *machine)
     machine->on_death = on_death;
     machine->context = pool;
     array_append(pool->ready, pool->count, machine);
+    log_info("machine %s waits in the pool of %s", machine->id, pool->template_id);
 }
 
 static void retire(struct pool *pool)

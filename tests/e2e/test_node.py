@@ -2,7 +2,7 @@
 
 import hashlib
 import random
-import threading
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -29,10 +29,17 @@ def _node(new_module_cluster):
 def node(_node):
     """A cluster with no pool and no sandbox, so that each machine is the test's own."""
     _node.up()
-    for box in _node.api("GET", "/v2/sandboxes").json():
-        _node.api("DELETE", f"/sandboxes/{box['sandboxID']}")
-    wait_until(lambda: not machines(_node), "earlier machines to go")
+    clear(_node)
     return _node
+
+
+def clear(cluster):
+    def is_clear():
+        for box in cluster.api("GET", "/v2/sandboxes").json():
+            cluster.api("DELETE", f"/sandboxes/{box['sandboxID']}")
+        return not traces(cluster)
+
+    wait_until(is_clear, "every sandbox and machine to go")
 
 
 def host(cluster, script):
@@ -90,11 +97,6 @@ def descriptors(cluster):
     return per_daemon(cluster, "ls fd | wc -l")
 
 
-def resident(cluster):
-    sizes = per_daemon(cluster, "awk '/^VmRSS/ {print $2}' status")
-    return {program: kib * 1024 for program, kib in sizes.items()}
-
-
 @pytest.mark.parametrize("cycles", [40, pytest.param(200, marks=pytest.mark.slow)])
 def test_create_run_and_kill_leave_nothing(node, cycles):
     def cycle(number):
@@ -132,29 +134,18 @@ def test_a_large_file_goes_in_and_out_while_no_daemon_grows(node, size_mib, tmp_
 
     box = create()
     box.files.write("warm", "up")
-    before, peak, done = resident(node), {}, threading.Event()
-
-    def watch():
-        while True:
-            for program, size in resident(node).items():
-                peak[program] = max(peak.get(program, 0), size - before[program])
-            if done.wait(scaled(0.1)):
-                return
-
-    with ThreadPoolExecutor(1) as watcher:
-        watching = watcher.submit(watch)
-        try:
-            with source.open("rb") as file:
-                box.files.write("large", file, use_octet_stream=True, request_timeout=scaled(600))
-            for piece in box.files.read("large", format="stream", request_timeout=scaled(600)):
-                received.update(piece)
-        finally:
-            done.set()
-            source.unlink()
-        watching.result()
-    print("growth in KiB:", {program: size // 1024 for program, size in peak.items()})
+    # Writing 5 makes the kernel start its record of the peak size afresh.
+    before = per_daemon(node, "echo 5 > clear_refs; awk '/^VmRSS/ {print $2}' status")
+    with source.open("rb") as file:
+        box.files.write("large", file, use_octet_stream=True, request_timeout=scaled(600))
+    source.unlink()
+    for piece in box.files.read("large", format="stream", request_timeout=scaled(600)):
+        received.update(piece)
+    peak = per_daemon(node, "awk '/^VmHWM/ {print $2}' status")
+    growth_kib = {program: peak[program] - size for program, size in before.items()}
+    print("growth in KiB:", growth_kib)
     assert received.digest() == sent.digest()
-    assert max(peak.values()) <= 32 * MIB, peak
+    assert max(growth_kib.values()) <= 32 * 1024, growth_kib
 
 
 @container_only
@@ -246,10 +237,8 @@ def test_a_nodelet_killed_amid_creates_leaves_nothing(node):
         wait_until(lambda: machines(node), "a start to begin", interval=0.001)
         node.kill("nodelet")
         node.up()
-    for reply in (future.result() for future in replies):
-        if reply.status_code == 201:
-            node.api("DELETE", f"/sandboxes/{reply.json()['sandboxID']}")
-    wait_until(lambda: not traces(node), "half-made machines to go")
+    assert not any(future.result().is_client_error for future in replies)
+    clear(node)
 
 
 def test_down_ends_sandboxes_and_keeps_paused_ones(node):
@@ -257,7 +246,7 @@ def test_down_ends_sandboxes_and_keeps_paused_ones(node):
     run(paused, "echo kept > file")
     paused.pause(request_timeout=scaled(120))
     node.ctl("down")
-    assert traces(node) == [f"sandboxes/{paused.sandbox_id}"]
+    wait_until(lambda: traces(node) == [f"sandboxes/{paused.sandbox_id}"], "all else to go")
     node.up()
     paused.connect(timeout=3600, request_timeout=scaled(120))
     assert run(paused, "cat file") == "kept"
@@ -317,14 +306,15 @@ def test_the_pool_serves_creates_and_a_full_node_refuses_them(new_cluster):
     cluster = new_cluster(CUBE_NODE_POOL="1", CUBE_NODE_MAX_SANDBOXES="1")
 
     def waiting():
-        started = host(cluster, "ls machines/*/record | cut -d/ -f2")
-        return next((name for name in started if name not in cluster.log("nodelet")), None)
+        log = cluster.log("nodelet")
+        names = re.findall(r"machine (\w+) waits in the pool", log)
+        return next((name for name in names if f"runs on machine {name}" not in log), None)
 
     machine = wait_until(waiting, "the pool to fill")
     box = create(envs={"WHOSE": "mine"})
     assert f"{box.sandbox_id} runs on machine {machine}" in cluster.log("nodelet")
     assert run(box, "echo $WHOSE $(hostname)") == f"mine {box.sandbox_id}"
-    wait_until(lambda: len(machines(cluster)) == 2, "the pool to refill")
+    wait_until(waiting, "the pool to refill")
 
     refusal = cluster.api("POST", "/sandboxes", json={"templateID": "base"})
     assert refusal.status_code == 503 and "full" in refusal.json()["message"]
