@@ -7,10 +7,22 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from harness.images import Image, Registry, busybox_layer, glibc_layer
 
-# The closed network has no registry, so the image that the template tests build on is mapped to
-# ours, as an operator would map it.
-SETTINGS = {"CUBE_TEMPLATES_IMAGES": "ubuntu:22.04=template:base"}
+
+@pytest.fixture
+def image_settings():
+    """The template tests build on ubuntu:22.04. A registry in the closed network has a stand-in."""
+    if os.environ.get("CUBE_LAB_OUTSIDE"):
+        # A cluster in the lab cannot reach a server out here.
+        yield {"CUBE_TEMPLATES_IMAGES": "ubuntu:22.04=template:base"}
+        return
+    with Registry() as registry:
+        registry.push("library/ubuntu:22.04", Image(busybox_layer(), glibc_layer()))
+        yield {
+            "CUBE_TEMPLATES_IMAGES": f"docker.io/library/={registry.host}/library/",
+            "CUBE_BUILD_INSECURE_REGISTRIES": registry.host,
+        }
 
 
 def run_vitest(cluster, folder):
@@ -40,9 +52,9 @@ def classify(test):
 
 
 @pytest.mark.slow
-def test_upstream_suite(new_cluster):
+def test_upstream_suite(new_cluster, image_settings):
     folder = Path(os.environ["CUBE_CONFORMANCE_DIR"])
-    status, files = run_vitest(new_cluster(**SETTINGS), folder)
+    status, files = run_vitest(new_cluster(**image_settings), folder)
     groups = collections.defaultdict(list)
     for file in files:
         path = Path(file["name"]).relative_to(folder / "tests")

@@ -70,7 +70,8 @@ class Image:
         self.blobs = {}
         self.platform = {"os": "linux", "architecture": architecture}
         rootfs = {"type": "layers", "diff_ids": [digest(layer) for layer in layers]}
-        config = json.dumps(self.platform | {"config": settings, "rootfs": rootfs}).encode()
+        content = {"config": settings, "rootfs": rootfs, "history": [{} for _ in layers]}
+        config = json.dumps(self.platform | content).encode()
         kind = "application/vnd.oci.image.layer.v1.tar+gzip"
         self.layers = [self._add(kind, gzip.compress(layer, 1, mtime=0)) for layer in layers]
         manifest = {
