@@ -6,7 +6,7 @@
 #include "proto/template.pb-c.h"
 
 enum {
-    JOB_LOG_MAX = 4 << 20, /* of commands' output; past it, only the steps are logged */
+    JOB_LOG_MAX = 1 << 20, /* of commands' output; past it, only the steps are logged */
     JOB_LINE_MAX = 4096,
     JOB_TAIL_SIZE = 500,
 };

@@ -1,7 +1,5 @@
 #include "nodelet/build/run.h"
 
-#include <fcntl.h>
-
 #include "common/base/alloc.h"
 #include "common/base/clock.h"
 #include "common/base/random.h"
@@ -73,7 +71,7 @@ static bool execute(struct running *running, struct error *err)
 static bool fetch_changes(struct running *running, struct error *err)
 {
     const struct job *job = running->stage->job;
-    if ((running->fd = open(job->scratch, O_RDWR | O_TMPFILE | O_CLOEXEC, 0600)) < 0)
+    if ((running->fd = filetree_open_nameless(job->scratch)) < 0)
         return error_from_errno(err, "store the step's changes");
     return machine_export_changes(job->machine, running->fd, job->limits.size, err);
 }

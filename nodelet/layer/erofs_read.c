@@ -235,9 +235,11 @@ bool erofs_apply(struct filetree *tree, const char *path, struct error *err)
         return error_from_errno(err, "open %s", path);
     array_append(tree->fds, tree->fd_count, fd);
     uint64_t size = extent_of_file(fd).size;
-    void *image = mmap(NULL, size, PROT_READ, MAP_SHARED, fd, 0);
+    void *image = mmap(NULL, size, PROT_READ, MAP_PRIVATE, fd, 0);
     if (image == MAP_FAILED)
         return error_from_errno(err, "map %s", path);
+    /* Only the inodes and folders are read, and they lie scattered among the content. */
+    madvise(image, size, MADV_RANDOM);
 
     struct reader reader = {.tree = tree, .fd = fd, .image = image, .size = size, .err = err};
     filetree_next_layer(tree);

@@ -18,12 +18,22 @@ struct file_scrap {
     char data[];
 };
 
+/* Not O_TMPFILE, which network and FUSE file systems lack. */
+int filetree_open_nameless(const char *folder)
+{
+    auto_free char *path = xasprintf("%s/nameless-XXXXXX", folder);
+    int fd = mkostemp(path, O_CLOEXEC);
+    if (fd >= 0)
+        unlink(path);
+    return fd;
+}
+
 struct filetree *filetree_new(const char *path, const struct filetree_limits *limits,
                               struct error *err)
 {
     int fd = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0444);
     if (fd < 0 && errno == EEXIST)
-        fd = open(path, O_RDWR | O_TMPFILE | O_CLOEXEC, 0400);
+        fd = filetree_open_nameless(path);
     if (fd < 0) {
         error_format_errno(err, "create %s", path);
         return NULL;

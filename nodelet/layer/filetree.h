@@ -88,6 +88,8 @@ struct filetree {
  * is a folder. */
 struct filetree *filetree_new(const char *path, const struct filetree_limits *limits,
                               struct error *err);
+/* Such a nameless file, or -1 with errno set. */
+int filetree_open_nameless(const char *folder);
 void filetree_free(struct filetree *tree);
 
 static inline void cleanup_filetree(struct filetree **tree)

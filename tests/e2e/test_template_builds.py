@@ -7,7 +7,7 @@ import subprocess
 import httpx
 import pytest
 from e2b import BuildException, Sandbox, Template, wait_for_port
-from harness import scaled
+from harness import scaled, wait_until
 from harness.cluster import ROOT
 from harness.images import Image, busybox_layer, file, tar
 from harness.templates import Templates
@@ -23,12 +23,33 @@ def templates(cluster, tmp_path):
 
 
 @pytest.mark.lab
-def test_a_step_on_an_image_changes_what_its_sandboxes_see(templates, tmp_path):
-    Image(busybox_layer(), tar(file("old/file"), file("gone"))).write(tmp_path / "layout")
-    templates.build("--archive", "layout", name=f"{templates.name}:image")
-    step = "RUN rm -r /old /gone && mkdir /old && echo new >/old/new && ln /old/new /linked"
-    templates.build(dockerfile=f"FROM template:{templates.name}:image\n{step}")
-    assert templates.run("ls /old; stat -c %h /linked; test ! -e /gone") == "new\n2\n"
+def test_an_image_with_a_step_and_a_server_is_ready_at_once(templates, tmp_path):
+    """One build through the API itself, since in the lab each boot is dear."""
+    layout = Image(busybox_layer(), tar(file("old/file"), file("gone"))).write(tmp_path / "layout")
+    blobs = [path for path in layout.rglob("*") if path.is_file()]
+    archive = tar(*(file(str(path.relative_to(layout)), path.read_bytes()) for path in blobs))
+    request = {"name": templates.name, "cpuCount": 1, "memoryMB": 128}
+    build = templates.api("POST", "/v3/templates", json=request).json()["buildID"]
+    link = templates.api("GET", f"/templates/{templates.name}/files/{templates.name}").json()
+    httpx.put(link["url"], content=archive, trust_env=False, timeout=scaled(60)).raise_for_status()
+
+    step = "rm -r /old /gone && mkdir /old && echo new >/old/new && ln /old/new /linked"
+    fetch = "wget -qO- 127.0.0.1:8000/new"
+    recipe = {
+        "stages": [{"fromArchive": templates.name, "steps": [{"type": "RUN", "args": [step]}]}],
+        "startCmd": "httpd -f -p 8000 -h /old",
+        "readyCmd": fetch,
+    }
+    path = f"/templates/{templates.name}/builds/{build}"
+    templates.api("POST", f"/v2{path}", json=recipe).raise_for_status()
+
+    def outcome():
+        status = templates.api("GET", f"{path}/status?logsOffset=1000&waitMs=10000").json()
+        return status["status"] != "building" and status
+
+    assert wait_until(outcome, "the build", timeout=240).get("reason") is None
+    script = f"{fetch}; ls /old; stat -c %h /linked; test ! -e /gone"
+    assert templates.run(script) == "new\nnew\n2\n"
 
 
 def test_dockerfile_instructions_do_what_dockers_do(templates):

@@ -133,8 +133,11 @@ static int run_child(void *argument)
     signal(SIGPIPE, SIG_DFL);
     sigprocmask(SIG_SETMASK, &none, NULL);
     execve(launch->program, request->argv, request->environment->entries);
-    if (errno == ENOENT && text_equal(launch->program, "/bin/bash"))
+    if (errno == ENOENT && text_equal(launch->program, "/bin/bash")) {
+        /* BusyBox goes by the name that it is called. */
+        ((char **)request->argv)[0] = "/bin/sh";
         execve("/bin/sh", request->argv, request->environment->entries);
+    }
     return child_failed(launch, "start", launch->program);
 }
 
