@@ -12,12 +12,12 @@ from e2b import (
     SandboxException,
 )
 from harness import wait_until
-from harness.envd import Blocking, Envd, sdk_sandbox
+from harness.envd import FLAVOURS, Blocking, Envd, sdk_sandbox
 
 pytestmark = pytest.mark.old_sdk
 
 
-@pytest.fixture(scope="module", params=["sync", "async"])
+@pytest.fixture(scope="module", params=FLAVOURS)
 def box(cluster, request):
     with sdk_sandbox(request.param, envs={"FROM_CREATE": "create", "BOTH": "create"}) as made:
         yield made
@@ -114,7 +114,6 @@ def test_list_and_kill_reach_the_children(box):
     assert handle.pid not in [process.pid for process in box.commands.list()]
 
 
-@pytest.mark.lab
 def test_command_outlives_its_client_and_takes_a_new_one(box):
     handle = background(box, 'read -r line; echo "got $line"', stdin=True)
     handle.disconnect()

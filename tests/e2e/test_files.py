@@ -10,7 +10,7 @@ import httpx
 import pytest
 from e2b import FileType, InvalidArgumentException, NotFoundException
 from harness import scaled, wait_until
-from harness.envd import Blocking, sdk_sandbox
+from harness.envd import FLAVOURS, Blocking, sdk_sandbox
 
 pytestmark = pytest.mark.old_sdk
 
@@ -25,7 +25,7 @@ AWKWARD_NAMES = [
 ]
 
 
-@pytest.fixture(scope="module", params=["sync", "async"])
+@pytest.fixture(scope="module", params=FLAVOURS)
 def box(cluster, request):
     with sdk_sandbox(request.param) as made:
         yield made
@@ -49,8 +49,11 @@ def needs(option):
         pytest.skip(f"this SDK has no option '{option}'")
 
 
-@pytest.mark.lab
-@pytest.mark.parametrize("content", [b"", b"\x89PNG", os.urandom(1_300_000)], ids=len)
+@pytest.mark.parametrize(
+    "content",
+    [b"", b"\x89PNG", pytest.param(os.urandom(1_300_000), marks=pytest.mark.lab)],
+    ids=len,
+)
 def test_bytes_come_back_the_same(box, folder, content):
     box.files.write(f"{folder}/file", content)
     assert box.files.read(f"{folder}/file", format="bytes") == content

@@ -11,6 +11,9 @@ import httpx
 
 from .waiting import scaled
 
+# Which client is used has nothing to do with the backend, so the slow lab takes one.
+FLAVOURS = ["sync", "async"] if scaled(1) == 1 else ["sync"]
+
 
 class Blocking:
     """An object of the async SDK, whose calls are run on `loop` and waited for."""
