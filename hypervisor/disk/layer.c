@@ -102,7 +102,7 @@ static bool read_trailer(struct trailer *trailer, int fd, struct error *err)
 
 static bool extents_valid(const struct layer_index *index)
 {
-    uint64_t end = 0;
+    uint64_t end = 0, data_blocks = 0;
     for (size_t i = 0; i < index->extent_count; i++) {
         const struct layer_extent *extent = &index->extents[i];
         if (extent->block < end || extent->count == 0)
@@ -111,8 +111,10 @@ static bool extents_valid(const struct layer_index *index)
             (uint64_t)extent->slot + extent->count > index->slot_count)
             return false;
         end = (uint64_t)extent->block + extent->count;
+        data_blocks += extent->slot != LAYER_NO_SLOT ? extent->count : 0;
     }
-    return end <= index->disk_size / DISK_BLOCK_SIZE;
+    /* With slots used many times over, a small file would merge into a huge one. */
+    return end <= index->disk_size / DISK_BLOCK_SIZE && data_blocks <= index->slot_count;
 }
 
 bool layer_index_read(struct layer_index *index, int fd, struct error *err)

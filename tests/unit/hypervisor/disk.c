@@ -227,12 +227,12 @@ Test(disk, an_index_that_points_outside_the_disk_or_the_file_is_refused)
 {
     struct layer_extent cases[][2] = {
         {{0, 1, 0}, {BLOCKS, 1, 0}}, {{0, 1, 0}, {UINT32_MAX, 2, LAYER_NO_SLOT}},
-        {{0, 1, 0}, {1, 2, 0}},      {{1, 1, 0}, {1, 1, 0}},
-        {{0, 1, 0}, {1, 0, 0}},
+        {{0, 1, 0}, {1, 1, 2}},      {{0, 2, 0}, {2, 1, 0}},
+        {{1, 1, 0}, {1, 1, 0}},      {{0, 1, 0}, {1, 0, 0}},
     };
     for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
         auto_close int fd = new_file();
-        cr_assert(layer_index_write(&(struct layer_index){SIZE, 1, cases[i], 2, 2}, fd, &err));
+        cr_assert(layer_index_write(&(struct layer_index){SIZE, 2, cases[i], 2, 2}, fd, &err));
         cr_assert(!open_layers(0, &fd, 1) && strstr(err.message, "out of range"), "case %zu", i);
     }
 }

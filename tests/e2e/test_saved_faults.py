@@ -1,0 +1,110 @@
+"""Restarts, crashes, power cuts, full disks and damage around the saved state of a microVM."""
+
+import itertools
+import random
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from harness import PROGRAMS, ROOT, wait_until
+from harness.keeper import Keeper, Snapshot
+
+pytestmark = [pytest.mark.only("microvm", "containers' memory is not saved"), pytest.mark.slow]
+
+
+@pytest.fixture(scope="module")
+def own_cluster(new_module_cluster):
+    return new_module_cluster(CUBE_NODE_POOL="0")
+
+
+@pytest.fixture
+def cluster(own_cluster):
+    """It has no sandbox."""
+    own_cluster.up()
+    for sandbox in own_cluster.api("GET", "/v2/sandboxes").json():
+        own_cluster.api("DELETE", f"/sandboxes/{sandbox['sandboxID']}")
+    wait_until(lambda: not vmm_pids(own_cluster), "earlier sandboxes to end")
+    return own_cluster
+
+
+def vmm_pids(cluster):
+    return cluster.shell(
+        'for pid in $(pidof cube-vmm); do ! grep -qsF "$CUBE_HOME" /proc/$pid/maps || echo $pid; done'
+    ).split()
+
+
+def restart_daemons(cluster):
+    for program in PROGRAMS:
+        cluster.kill(program)
+    cluster.up()
+
+
+def test_a_paused_sandbox_holds_no_tap_and_survives_a_restart_of_every_daemon(cluster):
+    def taps():
+        return set(cluster.shell("ip -o tuntap list | cut -d: -f1").split())
+
+    others = taps()
+    keeper = Keeper.start(cluster)
+    assert taps() - others
+
+    def meanwhile():
+        wait_until(lambda: taps() <= others, "the tap to go")
+        restart_daemons(cluster)
+
+    keeper.cycle(0, meanwhile)
+
+
+def victim_pid(cluster, victim):
+    if victim == "nodelet":
+        return (cluster.home / "run/cube-nodelet.pid").read_text().strip()
+    return wait_until(lambda: len(pids := vmm_pids(cluster)) == 1 and pids[0], "a single VMM")
+
+
+def interrupt(keeper, action, victim, step):
+    """Kills the victim at that step of the action. Returns the reply, and whether it got so far."""
+    cluster = keeper.cluster
+    report = cluster.home / f"kill-at-{victim}-{action}-{step}"
+    tracer = cluster.shell(
+        f"{ROOT}/build/tools/kill-at {victim_pid(cluster, victim)} {step} >{report} 2>&1 & echo $!"
+    ).strip()
+    assert wait_until(lambda: report.exists() and report.read_text()).startswith("ready")
+    with ThreadPoolExecutor() as threads:
+        call = threads.submit(keeper.post, action)
+        wait_until(lambda: call.done() or "killed" in report.read_text(), action)
+        cluster.shell(
+            f"kill {tracer} 2>/dev/null || true; while [ -e /proc/{tracer} ]; do sleep 0.1; done"
+        )
+        killed = "killed" in report.read_text()
+        if killed and victim == "nodelet":
+            pid = victim_pid(cluster, victim)
+            cluster.shell(f"while [ -e /proc/{pid} ]; do sleep 0.1; done")
+            cluster.up()
+        reply = call.result()
+    print(step, report.read_text().splitlines()[-1], reply.status_code, reply.text[:200])
+    return reply, killed
+
+
+@pytest.mark.parametrize("victim", ["vmm"])
+def test_what_was_acknowledged_is_whole_after_a_kill_at_each_step(cluster, victim):
+    chance = random.Random(1)
+    keeper = Keeper.start(cluster)
+    for step in itertools.count(1):
+        acknowledged = keeper.snapshot()
+        keeper.change(chance)
+        keeper.write(100, synced=True)
+        reply, killed = interrupt(keeper, "snapshots", victim, step)
+        if reply.is_success:
+            acknowledged = Snapshot(reply.json()["snapshotID"], keeper.model)
+        restored = Keeper.restore(cluster, acknowledged)
+        restored.check()
+
+        # Only the death of its VMM may cost a sandbox its life.
+        if victim == "nodelet":
+            wait_until(lambda k=keeper: k.post("connect", timeout=3600).is_success, "a resume")
+            keeper.check()
+            restored.kill()
+        else:
+            cluster.api("DELETE", f"/sandboxes/{keeper.id}")
+            keeper = restored
+        if not killed:
+            break
+    assert reply.is_success and step > 3
