@@ -15,7 +15,9 @@ TESTS = Path(__file__).resolve().parents[1]
 CLI = TESTS / "node_modules/.bin/e2b"
 
 
-@pytest.mark.parametrize("transport", [pytest.param("cubectl env", marks=pytest.mark.lab), "TLS and HTTP/2"])
+@pytest.mark.parametrize(
+    "transport", [pytest.param("cubectl env", marks=pytest.mark.lab), "TLS and HTTP/2"]
+)
 def test_the_sdk(cluster, transport):
     env = dict(cluster.env)
     if transport != "cubectl env":
