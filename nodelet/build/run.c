@@ -12,7 +12,7 @@
 
 enum {
     AGENT_TIMEOUT_MS = 2 * 60 * 1000,
-    DEATH_WAIT_MS = 1000,
+    DEATH_WAIT_MS = 30 * 1000,
 };
 
 /* What the machine was given, rather than what the command made. */

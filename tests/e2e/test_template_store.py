@@ -66,9 +66,11 @@ def test_build_whose_node_is_killed_fails_and_leaves_nothing(templates, endless)
 
 def test_death_of_the_guest_shows_its_console(templates, endless):
     templates.cluster.shell(
-        r"""for folder in "$CUBE_HOME"/node/machines/*; do
-            echo "famous last words" >>"$folder/console.log"
-            kill -9 $(cat $(find /sys/fs/cgroup -path "*/${folder##*/}/cgroup.procs") | sort -u) || :
+        r"""cd "$CUBE_HOME"/node/machines/*
+        echo "famous last words" >>console.log
+        # Not the step's own processes, whose end the agent would report.
+        for pid in $(find /sys/fs/cgroup -path "*/${PWD##*/}/cgroup.procs" -exec cat {} +); do
+            grep -qxE 'sh|sleep' /proc/$pid/comm || kill -9 $pid || :
         done"""
     )
     assert "famous last words" in failure_of(endless).partition("the sandbox died")[2]
