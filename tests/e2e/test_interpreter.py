@@ -15,6 +15,7 @@ from harness.envd import Envd
 ENDLESS = {
     "python": "print('begun')\nwhile True: pass",
     "javascript": "console.log('begun'); for (;;);",
+    "js": "console.log('begun'); await new Promise(() => {})",
     "bash": "echo begun; while :; do sleep 1; done",
 }
 
@@ -136,11 +137,18 @@ def test_running_code_needs_the_access_token(cluster, box):
 
 @pytest.mark.parametrize(
     "language, version",
-    [("python", "HTTP/1.1"), ("python", "HTTP/2"), ("javascript", "HTTP/2"), ("bash", "HTTP/1.1")],
+    [
+        ("python", "HTTP/1.1"),
+        ("python", "HTTP/2"),
+        ("javascript", "HTTP/2"),
+        ("js", "HTTP/1.1"),
+        ("bash", "HTTP/1.1"),
+    ],
 )
 def test_client_that_leaves_interrupts_its_cell(cluster, box, language, version):
     state = {"python": "kept = 7", "javascript": "var kept = 7", "bash": "kept=7"}
     show = {"python": "print(kept)", "javascript": "console.log(kept)", "bash": "echo $kept"}
+    state["js"], show["js"] = state["javascript"], show["javascript"]
     run(box, state[language], language=language)
     trust = ssl.create_default_context(cafile=cluster.home / "tls/ca.pem")
     with (

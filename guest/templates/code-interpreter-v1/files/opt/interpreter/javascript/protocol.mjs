@@ -19,6 +19,7 @@ const cells = [];
 let parent = {};
 let count = 0;
 let terminator;
+let terminating = false;
 
 const mainThread = new inspector.Session();
 mainThread.connectToMainThread();
@@ -53,7 +54,7 @@ function beginCell() {
 }
 
 function endCell({ id, data, error }) {
-  if (id !== cells[0]?.header.msg_id) return;
+  if (terminating || id !== cells[0]?.header.msg_id) return;
   clearTimeout(terminator);
   const cell = cells.shift();
   const counted = { execution_count: count };
@@ -64,13 +65,24 @@ function endCell({ id, data, error }) {
   if (cells.length) beginCell();
 }
 
+// Termination strikes whatever runs next, so the cell lasts until it has struck, and the main thread
+// is given something to run in case it has become idle.
+function terminate(request) {
+  terminating = true;
+  mainThread.post("Runtime.terminateExecution", () => {
+    terminating = false;
+    parentPort.postMessage(request);
+  });
+  parentPort.postMessage(request);
+}
+
 // The main thread ends a cell that is only waiting. If it does not answer, it is in a loop.
 function interrupt() {
   if (!cells.length) return;
-  const id = cells[0].header.msg_id;
-  parentPort.postMessage({ interrupt: true, id });
+  const request = { interrupt: true, id: cells[0].header.msg_id };
+  parentPort.postMessage(request);
   clearTimeout(terminator);
-  terminator = setTimeout(() => mainThread.post("Runtime.terminateExecution"), BUSY_AFTER_MS);
+  if (!terminating) terminator = setTimeout(terminate, BUSY_AFTER_MS, request);
 }
 
 const answers = {
