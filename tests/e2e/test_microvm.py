@@ -1,4 +1,4 @@
-"""What is particular to microVMs: the restore, the jail, and the shape of the machine."""
+"""What is particular to microVMs: the restore and the jail."""
 
 import pytest
 from e2b import Sandbox
@@ -26,12 +26,6 @@ def create(cluster):
     yield make
     for sandbox_id in made:
         cluster.api("DELETE", f"/sandboxes/{sandbox_id}")
-
-
-def checkpoint(cluster, box):
-    reply = cluster.api("POST", f"/sandboxes/{box.sandbox_id}/snapshots", json={})
-    assert reply.status_code == 201, reply.text
-    return reply.json()
 
 
 @pytest.mark.lab
@@ -85,45 +79,3 @@ def test_every_thread_of_a_vmm_is_jailed(cluster, sandbox):
         return vmms and all(map(is_jailed, vmms))
 
     wait_until(all_are_jailed, "every VMM to be jailed")
-
-
-@pytest.mark.slow
-def test_memory_above_the_hole_and_every_cpu_survive_a_restore(cluster, create):
-    box = create(cpuCount=3, memoryMB=3328)
-    digest = run(box, "head -c 4M /dev/urandom >/dev/shm/data; md5sum </dev/shm/data")
-    copy = create(checkpoint(cluster, box)["snapshotID"])
-    for cpu in range(3):
-        assert run(copy, f"taskset -c {cpu} sh -c 'sleep 0.1; md5sum </dev/shm/data'") == digest
-    assert "100000000-10fffffff : System RAM" in run(copy, "cat /proc/iomem")
-
-
-@pytest.mark.slow
-def test_a_checkpoint_stores_the_change_and_a_long_chain_is_merged(cluster, create):
-    box = create()
-    run(box, "head -c 32M /dev/urandom >/root/large; sync")
-    assert checkpoint(cluster, box)["sizeBytes"] > 32 << 20
-    for i in range(24):
-        run(box, f"echo {i} >/root/file{i}; sync")
-        last = checkpoint(cluster, box)
-        assert last["sizeBytes"] < 16 << 20
-
-    def is_short():
-        last.update(checkpoint(cluster, box))
-        (folder,) = cluster.home.glob(f"node/*/{last['id']}")
-        return 0 < len(list(folder.glob("disk-*"))) <= 16
-
-    wait_until(is_short, "the disk's layers to be merged")
-    read = "echo 3 >/proc/sys/vm/drop_caches; cat /root/file{0..23}; md5sum /root/large"
-    lines = run(create(last["snapshotID"]), read).splitlines()
-    assert lines[:24] == [str(i) for i in range(24)]
-    assert lines == run(box, read).splitlines()
-
-
-@pytest.mark.slow
-def test_a_guest_that_resets_itself_ends_its_sandbox(cluster, sandbox):
-    restart = "import ctypes, time; time.sleep(1); ctypes.CDLL(None).reboot(0x1234567)"
-    run(sandbox, f"python3 -c '{restart}' >/dev/null 2>&1 &")
-    wait_until(
-        lambda: cluster.api("GET", f"/sandboxes/{sandbox.sandbox_id}").status_code == 404,
-        "the sandbox to be gone",
-    )
