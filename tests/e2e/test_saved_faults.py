@@ -1,4 +1,4 @@
-"""Restarts, crashes, power cuts, full disks and damage around the saved state of a microVM."""
+"""Restarts, crashes and damage around the saved state of a microVM."""
 
 import itertools
 import random
@@ -53,18 +53,13 @@ def test_a_paused_sandbox_holds_no_tap_and_survives_a_restart_of_every_daemon(cl
     keeper.cycle(0, meanwhile)
 
 
-def victim_pid(cluster, victim):
-    if victim == "nodelet":
-        return (cluster.home / "run/cube-nodelet.pid").read_text().strip()
-    return wait_until(lambda: len(pids := vmm_pids(cluster)) == 1 and pids[0], "a single VMM")
-
-
-def interrupt(keeper, action, victim, step):
-    """Kills the victim at that step of the action. Returns the reply, and whether it got so far."""
+def interrupt(keeper, action, step):
+    """Kills the VMM at that step of the action. Returns the reply, and whether it got so far."""
     cluster = keeper.cluster
-    report = cluster.home / f"kill-at-{victim}-{action}-{step}"
+    pid = wait_until(lambda: len(pids := vmm_pids(cluster)) == 1 and pids[0], "a single VMM")
+    report = cluster.home / f"kill-at-{action}-{step}"
     tracer = cluster.shell(
-        f"{ROOT}/build/tools/kill-at {victim_pid(cluster, victim)} {step} >{report} 2>&1 & echo $!"
+        f"{ROOT}/build/tools/kill-at {pid} {step} >{report} 2>&1 & echo $!"
     ).strip()
     assert wait_until(lambda: report.exists() and report.read_text()).startswith("ready")
     with ThreadPoolExecutor() as threads:
@@ -74,37 +69,52 @@ def interrupt(keeper, action, victim, step):
             f"kill {tracer} 2>/dev/null || true; while [ -e /proc/{tracer} ]; do sleep 0.1; done"
         )
         killed = "killed" in report.read_text()
-        if killed and victim == "nodelet":
-            pid = victim_pid(cluster, victim)
-            cluster.shell(f"while [ -e /proc/{pid} ]; do sleep 0.1; done")
-            cluster.up()
         reply = call.result()
     print(step, report.read_text().splitlines()[-1], reply.status_code, reply.text[:200])
     return reply, killed
 
 
-@pytest.mark.parametrize("victim", ["vmm"])
-def test_what_was_acknowledged_is_whole_after_a_kill_at_each_step(cluster, victim):
+def test_what_was_acknowledged_is_whole_after_the_vmm_is_killed_at_each_step(cluster):
     chance = random.Random(1)
     keeper = Keeper.start(cluster)
     for step in itertools.count(1):
         acknowledged = keeper.snapshot()
         keeper.change(chance)
         keeper.write(100, synced=True)
-        reply, killed = interrupt(keeper, "snapshots", victim, step)
+        reply, killed = interrupt(keeper, "snapshots", step)
         if reply.is_success:
             acknowledged = Snapshot(reply.json()["snapshotID"], keeper.model)
         restored = Keeper.restore(cluster, acknowledged)
         restored.check()
-
-        # Only the death of its VMM may cost a sandbox its life.
-        if victim == "nodelet":
-            wait_until(lambda k=keeper: k.post("connect", timeout=3600).is_success, "a resume")
-            keeper.check()
-            restored.kill()
-        else:
-            cluster.api("DELETE", f"/sandboxes/{keeper.id}")
-            keeper = restored
+        cluster.api("DELETE", f"/sandboxes/{keeper.id}")
+        keeper = restored
         if not killed:
             break
     assert reply.is_success and step > 3
+
+
+def test_a_damaged_pause_is_refused_with_the_cause_and_can_be_deleted(cluster):
+    keeper = Keeper.start(cluster)
+    keeper.write(1, synced=True)
+    keeper.pause()
+    wait_until(lambda: not vmm_pids(cluster), "the VMM to end")
+    # Those with other names too belong to the template.
+    folder = f'"$CUBE_HOME"/node/sandboxes/{keeper.id}/paused'
+    wait_until(lambda: cluster.shell(f"find {folder} -name 'memory*' -links 1"), "its own files")
+    files = cluster.shell(f"find {folder} -type f -links 1").split()
+    assert len(files) >= 4
+    for path in files:
+        cluster.shell(
+            f"cp {path} {cluster.home}/whole\n"
+            f"printf damage | dd of={path} bs=1 seek=$(($(stat -c %s {path}) / 2)) conv=notrunc"
+        )
+        reply = keeper.post("connect", timeout=3600)
+        assert reply.status_code == 500 and "damaged" in reply.text, f"{path}: {reply.text}"
+        cluster.shell(f"cat {cluster.home}/whole >{path}")
+    keeper.resume()
+    keeper.check()
+
+    keeper.pause()
+    cluster.shell(f"truncate -s 3 {folder}/manifest")
+    keeper.kill()
+    wait_until(lambda: not (cluster.home / "node/sandboxes" / keeper.id).exists(), "its removal")
