@@ -55,6 +55,8 @@ bool volume_export(struct machine *machine, const Cube__NodeMount *mount, struct
     Cube__AgentVolume volume = CUBE__AGENT_VOLUME__INIT;
     place.path = volume.path = mount->guest_path;
     volume.tree = TREE;
+    /* The kernel first attaches by name, and this is the one name that diod then knows. */
+    volume.options = "uname=root";
     volume.read_only = mount->read_only;
     int64_t timeout = TIMEOUT_MS * time_scale();
     auto_close int connection =
