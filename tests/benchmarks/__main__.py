@@ -41,9 +41,11 @@ def main():
     parser.add_argument("--list", action="store_true", help="print the benchmarks' names")
     parser.add_argument("names", nargs="*", default=[""], metavar="NAME")
     options = parser.parse_args()
-    for module in pkgutil.iter_modules(benchmarks.__path__):
-        if not module.name.startswith("_"):
-            importlib.import_module(f"benchmarks.{module.name}")
+    areas = [m.name for m in pkgutil.iter_modules(benchmarks.__path__) if m.name[0] != "_"]
+    # Imports are slow in the lab, where a benchmark is asked for by its full name.
+    named = {name.rpartition(".")[0] for name in options.names}
+    for area in sorted(named) if named <= set(areas) else areas:
+        importlib.import_module(f"benchmarks.{area}")
     chosen = [entry for entry in REGISTERED if entry[0] in options.names] or [
         entry for entry in REGISTERED if any(part in entry[0] for part in options.names)
     ]

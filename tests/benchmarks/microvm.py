@@ -14,7 +14,7 @@ import time
 from pathlib import Path
 from statistics import median
 
-from harness import Cluster, scaled
+from harness import Cluster, scaled, wait_until
 from harness.cluster import ROOT
 
 from benchmarks import Row, benchmark
@@ -56,13 +56,14 @@ class Client:
         return self.api("POST", f"/sandboxes/{box['sandboxID']}/{action}", **body)
 
     def kill(self, *boxes):
-        """Also waits for the machines to go, so that their end is not timed as something else."""
-        machines = self.cluster.home / "node/machines"
-        left = len(os.listdir(machines)) - len(boxes)
         for box in boxes:
             self.api("DELETE", f"/sandboxes/{box['sandboxID']}")
-        while len(os.listdir(machines)) > left:
-            time.sleep(0.05)
+        self.settle()
+
+    def settle(self):
+        """Waits for ended machines to go, so that their end is not timed as something else."""
+        machines, live = self.cluster.home / "node/machines", len(self.api("GET", "/sandboxes"))
+        wait_until(lambda: len(os.listdir(machines)) <= live, "ended machines to go", interval=0.01)
 
     def output(self, box, command):
         """Yields a command's output as it comes. It is run as the SDKs run one."""
@@ -87,12 +88,6 @@ class Client:
         return "".join(self.output(box, command))
 
 
-@contextlib.contextmanager
-def cluster_without_pool():
-    with Cluster("microvm", CUBE_NODE_POOL="0") as cluster:
-        yield Client(cluster)
-
-
 def built(*recipe):
     return subprocess.check_output([ROOT / recipe[0], *recipe[1:]], text=True).strip()
 
@@ -107,14 +102,15 @@ class Qemu:
         self.started = time.perf_counter()
         self.process = subprocess.Popen(
             f"qemu-system-x86_64 -accel kvm -cpu host -smp 2 -m {memory_mb}"
-            " -M microvm,acpi=off,x-option-roms=off,pit=off,pic=off,rtc=off"
+            " -M microvm,acpi=off,auto-kernel-cmdline=off,x-option-roms=off,pit=off,pic=off,rtc=off"
             " -nodefaults -no-user-config -display none -no-reboot -serial stdio"
             f" -chardev socket,id=qmp,fd={theirs.fileno()} -mon qmp,mode=control"
-            " -device virtio-blk-device,drive=root".split()
+            " -device virtio-blk-device,drive=root,bus=virtio-mmio-bus.0".split()
             + ["-drive", f"id=root,if=none,format=raw,readonly=on,file={image}/0.erofs"]
             + ["-kernel", kernel, "-append"]
             + [
                 "console=ttyS0 quiet no_timer_check tsc=reliable reboot=t panic=-1 root=/dev/vda"
+                " virtio_mmio.device=512@0xfeb00000:5"
                 f' rootfstype=erofs init=/bin/bash -- -l -c "{script}; echo DONE; sleep 9999"'
             ],
             stdin=subprocess.DEVNULL,
@@ -159,7 +155,7 @@ class Qemu:
             start = time.perf_counter()
             self.call("stop")
             self.call("migrate", uri="fd:state")
-            while (status := self._await("data")["status"]) != "completed":
+            while (status := self._await("data").get("status")) != "completed":
                 assert status != "failed"
             os.fdatasync(file)
             return (time.perf_counter() - start) * 1000
@@ -178,77 +174,74 @@ def vmm_pids(cluster):
                 yield process.name
 
 
-@benchmark(lab=True)
-def start():
-    with cluster_without_pool() as client:
-        times = []
-        for _ in range(5):
-            began = time.perf_counter()
-            box = client.create()
-            output = client.output(box, "echo DONE")
-            assert next(output) == "DONE\n"
-            times.append((time.perf_counter() - began) * 1000)
-            list(output)
-            (memory,) = map(private_mib, vmm_pids(client.cluster))
-            client.kill(box)
-    boots = []
+def start(client):
+    creates, boots = [], []
     for _ in range(3):
         with Qemu(512, "true") as qemu:
             boots.append(qemu.boot_ms)
             their_memory = private_mib(qemu.process.pid)
-    name = "microVM create to first output, pool off / QEMU microvm boot"
-    return [
-        Row.ratio(name, median(times), median(boots), "ms", at_most=0.25),
-        Row("private memory of an idle microVM with its VMM / QEMU", memory, their_memory, "MiB"),
-    ]
-
-
-@benchmark(lab=True)
-def checkpoint():
-    times = {128: [], 1024: []}
-    with cluster_without_pool() as client:
-        boxes = {size: client.create(memoryMB=size) for size in times}
-        for box in boxes.values():
-            client.run(box, PREPARE_CHANGE)
-            client.act(box, "snapshots")
-        for _ in range(5):
-            for size, box in boxes.items():
-                client.run(box, CHANGE_4_MIB)
-                times[size].append(timed(client.act, box, "snapshots"))
-    with Qemu(1024, f"mount -t tmpfs shm /dev; mkdir /dev/shm; {PREPARE_CHANGE}") as qemu:
-        saving = qemu.save_ms()
-    large, name = median(times[1024]), "checkpoint of 1 GiB with 4 MiB changed"
-    return [
-        Row.ratio(f"{name} / of 128 MiB", large, median(times[128]), "ms", at_most=1.5),
-        Row.ratio(f"{name} / QEMU saving it", large, saving, "ms", at_most=0.1),
-    ]
-
-
-@benchmark(lab=True)
-def branch():
-    creates, rollbacks, children, fan_out = [], [], [], 3
-    with cluster_without_pool() as client:
+        began = time.perf_counter()
         box = client.create()
+        output = client.output(box, "echo DONE")
+        assert next(output) == "DONE\n"
+        creates.append((time.perf_counter() - began) * 1000)
+        list(output)
+        (memory,) = map(private_mib, vmm_pids(client.cluster))
+        client.kill(box)
+    name = "microVM create to first output, pool off / QEMU microvm boot"
+    yield Row.ratio(name, median(creates), median(boots), "ms", at_most=0.25)
+    yield Row("private memory of an idle microVM with its VMM / QEMU", memory, their_memory, "MiB")
+
+
+def branch(client):
+    creates, rollbacks, children, fan_out = [], [], [], 3
+    box = client.create()
+    client.run(box, PREPARE_CHANGE)
+    saved = client.act(box, "snapshots")["snapshotID"]
+    for _ in range(3):
+        began = time.perf_counter()
+        other = client.create()
+        creates.append((time.perf_counter() - began) * 1000)
+        client.kill(other)
+
+        client.run(box, CHANGE_4_MIB)
+        began = time.perf_counter()
+        forks = client.act(box, "fork", count=fan_out)
+        children.append((time.perf_counter() - began) * 1000 / fan_out)
+        client.kill(*(fork["sandbox"] for fork in forks))
+
+        rollbacks.append(timed(client.act, box, "rollback", snapshotID=saved))
+        client.settle()
+    client.kill(box)
+    for name, times in ("rollback", rollbacks), (f"each of {fan_out} forks", children):
+        yield Row.ratio(
+            f"{name} / create, pool off", median(times), median(creates), "ms", at_most=2
+        )
+
+
+def checkpoint(client):
+    times = {128: [], 1024: []}
+    boxes = {size: client.create(memoryMB=size) for size in times}
+    for box in boxes.values():
         client.run(box, PREPARE_CHANGE)
-        saved = client.act(box, "snapshots")["snapshotID"]
-        for _ in range(3):
-            began = time.perf_counter()
-            other = client.create()
-            creates.append((time.perf_counter() - began) * 1000)
-            client.kill(other)
-
+        client.act(box, "snapshots")
+    for _ in range(5):
+        for size, box in boxes.items():
             client.run(box, CHANGE_4_MIB)
-            began = time.perf_counter()
-            forks = client.act(box, "fork", count=fan_out)
-            children.append((time.perf_counter() - began) * 1000 / fan_out)
-            client.kill(*(fork["sandbox"] for fork in forks))
+            times[size].append(timed(client.act, box, "snapshots"))
+    large, name = median(times[1024]), "checkpoint of 1 GiB with 4 MiB changed"
+    yield Row.ratio(f"{name} / of 128 MiB", large, median(times[128]), "ms", at_most=1.5)
+    with Qemu(1024, f"mount -t tmpfs shm /dev; mkdir /dev/shm; {PREPARE_CHANGE}") as qemu:
+        yield Row.ratio(f"{name} / QEMU saving it", large, qemu.save_ms(), "ms", at_most=0.1)
 
-            rollbacks.append(timed(client.act, box, "rollback", snapshotID=saved))
-            client.run(box, "true")
-    create = median(creates)
-    return [
-        Row.ratio("rollback / create, pool off", median(rollbacks), create, "ms", at_most=2),
-        Row.ratio(
-            f"each of {fan_out} forks / create, pool off", median(children), create, "ms", at_most=2
-        ),
-    ]
+
+@benchmark(lab=True)
+def lifecycle():
+    """One cluster serves all three, since in the lab starting it takes longer than they do."""
+    rows = []
+    with Cluster("microvm", CUBE_NODE_POOL="0") as cluster:
+        for part in start, branch, checkpoint:
+            for row in part(Client(cluster)):
+                print(row, flush=True)
+                rows.append(row)
+    return rows
