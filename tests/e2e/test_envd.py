@@ -216,6 +216,7 @@ def test_endless_output_with_no_client_or_a_stuck_one_takes_no_memory(cluster, s
     assert agent_memory(sandbox) < before + 8 * MIB
 
 
+@pytest.mark.slow
 def test_stuck_client_does_not_hold_up_another(envd):
     size = 48 * MIB
     with envd.start(f"read go; head -c {size} /dev/zero") as stuck:

@@ -7,7 +7,7 @@ import pytest
 from harness import scaled, wait_until
 from harness.keeper import Keeper
 
-pytestmark = [pytest.mark.only("microvm", "containers' memory is not saved"), pytest.mark.slow]
+pytestmark = pytest.mark.only("microvm", "containers' memory is not saved")
 
 
 @pytest.fixture
@@ -17,11 +17,13 @@ def keeper(cluster):
     cluster.api("DELETE", f"/sandboxes/{started.id}")
 
 
+@pytest.mark.lab
 def test_memory_open_files_a_server_and_new_files_survive_each_pause(keeper):
     for cycle in range(2):
         keeper.cycle(cycle)
 
 
+@pytest.mark.slow
 def test_long_after_a_pause_the_clock_is_right_and_timers_fire(keeper):
     keeper.pause()
     # Longer than the error that check_clock allows.
@@ -33,6 +35,7 @@ def test_long_after_a_pause_the_clock_is_right_and_timers_fire(keeper):
     assert time.monotonic() - began > 1.9
 
 
+@pytest.mark.slow
 def test_a_copy_ends_open_connections_and_takes_new_ones_while_the_source_keeps_them(
     cluster, keeper
 ):
@@ -103,5 +106,6 @@ class ModelRun:
         self.kill_down_to(0)
 
 
+@pytest.mark.lab
 def test_random_writes_checkpoints_rollbacks_forks_and_deletes_match_a_model(keeper):
     ModelRun(keeper, seed=1).run(rounds=1)

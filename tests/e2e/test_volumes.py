@@ -194,11 +194,14 @@ def test_a_volume_stays_through_a_pause_and_a_restart_of_every_daemon(new_cluste
 
 
 def test_the_operator_can_offer_a_host_folder_read_only(new_cluster):
-    new_cluster(CUBE_HOST_FOLDERS_ALLOW="licences=/usr/share/common-licenses")
-    with mounting({"/licences": "host:licences"}) as box:
-        assert "Apache License" in run(box, "head /licences/Apache-2.0")
+    folder = f"/tmp/models-{uuid.uuid4().hex}"
+    cluster = new_cluster(CUBE_HOST_FOLDERS_ALLOW=f"models={folder}")
+    cluster.shell(f"mkdir {folder}; echo weights >{folder}/small")
+    with mounting({"/models": "host:models"}) as box:
+        assert run(box, "cat /models/small") == "weights\n"
         with pytest.raises(CommandExitException, match="Read-only file system"):
-            run(box, "touch /licences/new", user="root")
+            run(box, "touch /models/new", user="root")
+    cluster.shell(f"rm -r {folder}")
 
 
 @pytest.mark.parametrize("count", [10, pytest.param(1000, marks=pytest.mark.slow)])
