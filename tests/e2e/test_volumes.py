@@ -155,7 +155,7 @@ def test_sandboxes_share_a_volume_which_outlives_them(volume):
 
 def test_a_sandbox_cannot_overfill_a_volume(volume):
     with mounting({"/v": volume}) as box, pytest.raises(CommandExitException, match="No space"):
-        run(box, "head -c 33M /dev/zero >/v/large")
+        run(box, "dd if=/dev/zero of=/v/large bs=1M count=33")
     assert 16 << 20 < volume.get_info("/large").size < 32 << 20
 
 
