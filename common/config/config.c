@@ -84,11 +84,24 @@ static const struct entry *find_entry(const char *section, const char *key)
     return NULL;
 }
 
+/* No one program reads them all, so none could otherwise tell a misspelt one from another's. */
+static bool is_section(const char *name)
+{
+    static const char *const sections[] = {"api",  "build", "host_folders", "network",
+                                           "node", "proxy", "templates",    "volumes"};
+    for (size_t i = 0; i < ARRAY_SIZE(sections); i++)
+        if (text_equal(name, sections[i]))
+            return true;
+    return false;
+}
+
 static bool check_entry(const struct entry *entry, struct error *err)
 {
     const struct entry *first = find_entry(entry->section, entry->key);
     if (!*entry->section)
         return error_set(err, ERROR_INVALID, "%s is not under a [section]", entry->key);
+    if (!is_section(entry->section))
+        return error_set(err, ERROR_INVALID, "there is no section [%s]", entry->section);
     if (first && first != entry)
         return error_set(err, ERROR_INVALID, "%s is already set on line %d", entry->key,
                          first->line);

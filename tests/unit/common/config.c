@@ -51,6 +51,7 @@ Test(config, an_error_names_the_line_and_key)
         {"[node]\npool = 1\npool = 2", ":3: pool is already set on line 2"},
         {"[node]\nmemory = 99999999T", ":2: memory: \"99999999T\" is not a size"},
         {"[node]\npool", ":2: expected [section] or key = value"},
+        {"[nodes]\npool = 1", ":2: there is no section [nodes]"},
         {"pool = 1", ":1: pool is not under a [section]"},
     };
     for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
