@@ -17,6 +17,13 @@ def pytest_addoption(parser):
     parser.addoption("--old-sdk", action="store_true", help="use the oldest supported Python SDK")
 
 
+def pytest_ignore_collect(collection_path, config):
+    """Files with nothing for the old SDK may import what it lacks."""
+    if config.option.old_sdk and collection_path.match("test_*.py"):
+        return "mark.old_sdk" not in collection_path.read_text() or None
+    return None
+
+
 def _is_wanted(item, option):
     marked = item.get_closest_marker
     if option.old_sdk and not marked("old_sdk"):
