@@ -5,7 +5,7 @@ import random
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from harness import PROGRAMS, ROOT, wait_until
+from harness import PROGRAMS, ROOT, scaled, wait_until
 from harness.keeper import Keeper, Snapshot
 
 pytestmark = [pytest.mark.only("microvm", "containers' memory is not saved"), pytest.mark.slow]
@@ -51,6 +51,24 @@ def test_a_paused_sandbox_holds_no_tap_and_survives_a_restart_of_every_daemon(cl
         restart_daemons(cluster)
 
     keeper.cycle(0, meanwhile)
+
+
+def test_a_jupyter_variable_survives_a_restart_and_100_pauses(cluster):
+    from e2b_code_interpreter import Sandbox
+
+    def cell(code):
+        limits = {"request_timeout": scaled(120)}
+        sandbox = Sandbox.connect(keeper.id, timeout=3600, **limits)
+        return sandbox.run_code(code, timeout=scaled(120), **limits).text
+
+    keeper = Keeper.start(cluster, "code-interpreter-v1")
+    cell("cycles = 0")
+    keeper.cycle(0, lambda: restart_daemons(cluster))
+    for cycle in range(1, 101):
+        keeper.cycle(cycle)
+        print("cycle", cycle)
+        if cycle % 20 == 0:
+            assert cell("cycles += 20; cycles") == str(cycle)
 
 
 def interrupt(keeper, action, step):
