@@ -87,8 +87,16 @@ static const struct entry *find_entry(const char *section, const char *key)
 /* No one program reads them all, so none could otherwise tell a misspelt one from another's. */
 static bool is_section(const char *name)
 {
-    static const char *const sections[] = {"api",  "build", "host_folders", "network",
-                                           "node", "proxy", "templates",    "volumes"};
+    static const char *const sections[] = {
+        "api",          //
+        "build",        //
+        "host_folders", //
+        "network",      //
+        "node",         //
+        "proxy",        //
+        "templates",    //
+        "volumes",      //
+    };
     for (size_t i = 0; i < ARRAY_SIZE(sections); i++)
         if (text_equal(name, sections[i]))
             return true;
