@@ -7,6 +7,7 @@
 #include "scheduler/network/service.h"
 #include "scheduler/node/registry.h"
 #include "scheduler/route/service.h"
+#include "scheduler/sandbox/queue.h"
 #include "scheduler/sandbox/reconcile.h"
 #include "scheduler/sandbox/service.h"
 #include "scheduler/secret/secret.h"
@@ -34,7 +35,7 @@ static bool (*const modules[])(struct rpc_server *server, struct error *err) = {
 
 static bool configure(struct error *err)
 {
-    return builds_configure(err) && volumes_configure(err);
+    return queue_configure(err) && builds_configure(err) && volumes_configure(err);
 }
 
 static bool start(struct error *err)

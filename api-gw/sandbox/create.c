@@ -7,6 +7,8 @@
 #include "api-gw/sandbox/view.h"
 #include "api-gw/volume/mounts.h"
 #include "common/base/alloc.h"
+#include "common/base/cpu.h"
+#include "common/base/isolation.h"
 #include "common/base/random.h"
 #include "common/base/text.h"
 
@@ -16,6 +18,8 @@ enum {
     ENV_ITEMS_MAX = 1024,
     /* The kernel's limit on one string of a new program's environment. */
     ENV_BYTES_MAX = 128 << 10,
+    NODE_LABELS_MAX = 16,
+    CPU_FEATURES_MAX = 64,
     HTTPS_PORTS_MAX = 64,
     ENVD_PORT = 49983,
 };
@@ -26,6 +30,8 @@ static const struct field sandbox_fields[] = {
     {"cpuCount", FIELD_INT, 1, 256, false},
     {"memoryMB", FIELD_INT, 64, 1 << 20, false},
     {"backend", FIELD_TEXT, 0, 32, false},
+    {"nodeLabels", FIELD_TEXT_MAP, .max = NODE_LABELS_MAX},
+    {"cpuFeatures", FIELD_TEXT_LIST, .max = CPU_FEATURES_MAX},
     {"metadata", FIELD_TEXT_MAP, .max = METADATA_ITEMS_MAX},
     {"envVars", FIELD_TEXT_MAP, .max = ENV_ITEMS_MAX},
     {"autoPause", .type = FIELD_BOOL},
@@ -53,10 +59,19 @@ static const struct field ingress_fields[] = {
     {"httpsPorts", FIELD_ARRAY, .max = HTTPS_PORTS_MAX},
 };
 
-bool create_check_backend(const char *backend, struct error *err)
+static bool read_cpu_features(const json_t *names, uint64_t *features, struct error *err)
 {
-    return !*backend || text_equal(backend, "microvm") || text_equal(backend, "container") ||
-           error_set(err, ERROR_INVALID, "backend must be microvm or container");
+    size_t index;
+    const json_t *name;
+    json_array_foreach (names, index, name) {
+        uint64_t feature = cpu_feature_named(json_string_value(name));
+        if (!feature)
+            return error_set(err, ERROR_INVALID,
+                             "cpuFeatures: \"%.64s\" is not one that nodes report",
+                             json_string_value(name));
+        *features |= feature;
+    }
+    return true;
 }
 
 static bool check_bytes(const char *name, Cube__Pair *const *pairs, size_t count, size_t max,
@@ -156,6 +171,8 @@ Cube__Sandbox *create_parse(json_t *body, const char *team, int64_t default_time
     spec.ingress = &ingress;
     auto_free Cube__Pair **env = spec.env =
         field_to_pairs(json_object_get(body, "envVars"), &spec.n_env);
+    auto_free Cube__Pair **labels = spec.node_labels =
+        field_to_pairs(json_object_get(body, "nodeLabels"), &spec.n_node_labels);
 
     Cube__Lifecycle lifecycle = CUBE__LIFECYCLE__INIT;
     Cube__Sandbox sandbox = CUBE__SANDBOX__INIT;
@@ -169,7 +186,9 @@ Cube__Sandbox *create_parse(json_t *body, const char *team, int64_t default_time
     json_t *network = json_object_get(body, "network");
     auto_json json_t *ingress_json = json_object();
     struct volume_mounts mounts;
-    if (!create_check_backend(spec.backend, err) || !check_env(&spec, err) ||
+    if (!isolation_check("backend", spec.backend, err) ||
+        !read_cpu_features(json_object_get(body, "cpuFeatures"), &spec.cpu_features, err) ||
+        !check_env(&spec, err) ||
         !check_bytes("metadata", metadata, sandbox.n_metadata, METADATA_BYTES_MAX, err) ||
         !read_lifecycle(body, &lifecycle, err) ||
         !volume_mounts_parse(json_object_get(body, "volumeMounts"), &mounts, &spec, err) ||

@@ -19,6 +19,3 @@ struct repeat_guard {
 /* Takes the client's Idempotency-Key, or makes a key. Call it before the body is changed. */
 bool repeat_guard_read(const struct api_request *request, struct repeat_guard *guard,
                        struct error *err);
-
-/* Whether the text is "microvm", "container" or empty. */
-bool create_check_backend(const char *backend, struct error *err);

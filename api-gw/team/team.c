@@ -1,7 +1,7 @@
 #include "api-gw/frame/auth.h"
 #include "api-gw/frame/field.h"
-#include "api-gw/sandbox/create.h"
 #include "api-gw/team/routes.h"
+#include "common/base/isolation.h"
 #include "common/base/text.h"
 #include "proto/control.pb-c.h"
 
@@ -35,12 +35,13 @@ static json_t *view_team(const Cube__Team *team, const struct api_request *reque
         json_object_set_new(quota, quotas[i].json_name,
                             json_integer(*quota_value(team->quota, &quotas[i])));
     const Cube__Usage *usage = team->usage;
-    return json_pack("{ss ss sb so ss sb so s{sI sI sI sI}}", "teamID", team->name, "name",
+    return json_pack("{ss ss sb so ss ss sb so s{sI sI sI sI}}", "teamID", team->name, "name",
                      team->name, "isDefault", text_equal(team->name, request->team), "createdAt",
-                     field_from_time(team->created_at), "backend", team->backend, "disabled",
-                     team->disabled, "quota", quota, "usage", "sandboxes",
-                     (json_int_t)usage->sandboxes, "cpus", (json_int_t)usage->cpus, "memoryMB",
-                     (json_int_t)usage->memory_mib, "paused", (json_int_t)usage->paused);
+                     field_from_time(team->created_at), "backend", team->backend, "minimumBackend",
+                     team->minimum_backend, "disabled", team->disabled, "quota", quota, "usage",
+                     "sandboxes", (json_int_t)usage->sandboxes, "cpus", (json_int_t)usage->cpus,
+                     "memoryMB", (json_int_t)usage->memory_mib, "paused",
+                     (json_int_t)usage->paused);
 }
 
 static json_t *fetch_team(const struct api_request *request, const char *name, struct error *err)
@@ -85,6 +86,7 @@ static bool check_settings(json_t *body, bool creating, struct error *err)
         {"name", creating ? FIELD_TEXT : FIELD_REFUSED, 1, 64, creating},
         {"quota", .type = FIELD_OBJECT},
         {"backend", FIELD_TEXT, .max = 32},
+        {"minimumBackend", FIELD_TEXT, .max = 32},
         {"disabled", .type = FIELD_BOOL},
     };
     struct field limits[ARRAY_SIZE(quotas)];
@@ -92,7 +94,8 @@ static bool check_settings(json_t *body, bool creating, struct error *err)
         limits[i] = (struct field){quotas[i].json_name, FIELD_INT, 0, INT32_MAX, false};
     return fields_check(body, "", fields, ARRAY_SIZE(fields), err) &&
            fields_check(json_object_get(body, "quota"), "quota", limits, ARRAY_SIZE(limits), err) &&
-           create_check_backend(json_get_text(body, "backend"), err);
+           isolation_check("backend", json_get_text(body, "backend"), err) &&
+           isolation_check("minimumBackend", json_get_text(body, "minimumBackend"), err);
 }
 
 /* Sends the settings that the body has, and no others. */
@@ -106,9 +109,10 @@ static bool save_team(struct api_request *request, bool creating, struct error *
     team.name = (char *)(creating ? json_get_text(body, "name") : api_param(request, "teamID"));
     team.quota = &quota;
     team.backend = (char *)json_get_text(body, "backend");
+    team.minimum_backend = (char *)json_get_text(body, "minimumBackend");
     team.disabled = field_bool(body, "disabled", false);
 
-    char *given[ARRAY_SIZE(quotas) + 2];
+    char *given[ARRAY_SIZE(quotas) + 3];
     Cube__TeamUpdate update = CUBE__TEAM_UPDATE__INIT;
     update.team = &team;
     update.fields = given;
@@ -120,6 +124,8 @@ static bool save_team(struct api_request *request, bool creating, struct error *
     }
     if (json_object_get(body, "backend"))
         given[update.n_fields++] = "backend";
+    if (json_object_get(body, "minimumBackend"))
+        given[update.n_fields++] = "minimum_backend";
     if (json_object_get(body, "disabled"))
         given[update.n_fields++] = "disabled";
 

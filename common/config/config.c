@@ -94,6 +94,7 @@ static bool is_section(const char *name)
         "network",      //
         "node",         //
         "proxy",        //
+        "queue",        //
         "templates",    //
         "volumes",      //
     };

@@ -11,6 +11,12 @@ enum {
     KEY_DAYS_MAX = 36500,
 };
 
+static void add_backend(json_t *settings, const char *key, const char *name)
+{
+    if (name)
+        json_object_set_new(settings, key, json_text(text_equal(name, "any") ? "" : name));
+}
+
 static json_t *read_settings(const struct invocation *call, struct error *err)
 {
     auto_json json_t *settings = json_pack("{s{}}", "quota");
@@ -25,10 +31,8 @@ static json_t *read_settings(const struct invocation *call, struct error *err)
             return NULL;
         }
     }
-    const char *backend = invocation_option(call, "backend");
-    if (backend)
-        json_object_set_new(settings, "backend",
-                            json_text(text_equal(backend, "any") ? "" : backend));
+    add_backend(settings, "backend", invocation_option(call, "backend"));
+    add_backend(settings, "minimumBackend", invocation_option(call, "minimum-backend"));
     return take_pointer(&settings);
 }
 
@@ -169,7 +173,8 @@ static const struct command_option team_options[] = {
     {"quota", "NAME=N",
      "sandboxes, cpus, memoryMB, paused, snapshots, timeoutSeconds or requestsPerSecond; "
      "0 is no limit; may be repeated"},
-    {"backend", "NAME", "the only one that it may use: microvm, container or any"},
+    {"backend", "NAME", "the only one that it may use: microvm, gvisor, container or any"},
+    {"minimum-backend", "NAME", "the weakest that it may use, or any"},
     {0},
 };
 

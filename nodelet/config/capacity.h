@@ -12,3 +12,9 @@ void capacity_release(const struct machine_resources *resources);
 
 /* Memory is overcommitted, so this is what stops a node whose sandboxes do use theirs. */
 bool capacity_check_host(struct error *err);
+
+/* What the host really has, now. All zeros if that cannot be read. */
+Cube__NodeSupply capacity_host_memory(void);
+Cube__NodeSupply capacity_host_disk(void);
+/* What the disks of running sandboxes may add up to. Only the scheduler holds them to it. */
+uint64_t capacity_disk_mb(void);

@@ -3,13 +3,13 @@
 #include <sys/sysinfo.h>
 #include <unistd.h>
 
+#include "common/base/alloc.h"
+#include "common/base/cleanup.h"
 #include "common/base/text.h"
-#include "common/config/config.h"
 
-/* Most sandboxes are idle most of the time, and use a small part of their memory. */
 enum {
-    CPU_OVERCOMMIT = 256,
-    MEMORY_OVERCOMMIT = 8,
+    LABEL_PART_MAX = 63,
+    STARTS_PER_CPU = 16,
     NODE_ID_MAX = 63,
 };
 
@@ -29,6 +29,16 @@ static bool check_backend(const char *value, struct error *err)
            error_set(err, ERROR_INVALID, "must be auto, microvm or container");
 }
 
+static bool check_label(const char *value, struct error *err)
+{
+    auto_free char *key = xstrndup(value, strcspn(value, "="));
+    const char *rest = value + strlen(key);
+    return (text_is_name(key, LABEL_PART_MAX) && *rest && text_is_name(rest + 1, LABEL_PART_MAX)) ||
+           error_set(err, ERROR_INVALID,
+                     "a label is KEY=VALUE, each of 1 to %d letters, digits, '-', '_' and '.'",
+                     LABEL_PART_MAX);
+}
+
 #define FIELD(name) offsetof(struct node_settings, name)
 
 static const struct config_key keys[] = {
@@ -37,6 +47,13 @@ static const struct config_key keys[] = {
     {"pool", CONFIG_INT, FIELD(pool), "2", .max = 1000},
     {"cpus", CONFIG_INT, FIELD(cpus), "0", .max = 1 << 20},
     {"memory", CONFIG_SIZE, FIELD(memory), "0", .max = (int64_t)1 << 50},
+    {"disk", CONFIG_SIZE, FIELD(disk), "0", .max = (int64_t)1 << 60},
+    /* Most sandboxes are idle most of the time, and use a small part of their memory and disk. */
+    {"cpu_overcommit", CONFIG_INT, FIELD(cpu_overcommit), "256", .min = 1, .max = 1024},
+    {"memory_overcommit", CONFIG_INT, FIELD(memory_overcommit), "8", .min = 1, .max = 1024},
+    {"disk_overcommit", CONFIG_INT, FIELD(disk_overcommit), "256", .min = 1, .max = 1024},
+    {"max_starting", CONFIG_INT, FIELD(max_starting), "0", .max = 4096},
+    {"labels", CONFIG_LIST, FIELD(labels), "", .check = check_label},
     {"max_sandboxes", CONFIG_INT, FIELD(max_sandboxes), "2000", .min = 1, .max = 20000},
     {"processes", CONFIG_INT, FIELD(processes), "1024", .min = 32, .max = 1 << 22},
 };
@@ -46,9 +63,11 @@ bool settings_load(struct error *err)
     if (!config_read("node", keys, ARRAY_SIZE(keys), &current, err))
         return false;
     if (current.cpus == 0)
-        current.cpus = (int64_t)get_nprocs() * CPU_OVERCOMMIT;
+        current.cpus = (int64_t)get_nprocs() * current.cpu_overcommit;
     if (current.memory == 0)
-        current.memory = get_phys_pages() * getpagesize() * MEMORY_OVERCOMMIT;
+        current.memory = get_phys_pages() * getpagesize() * current.memory_overcommit;
+    if (current.max_starting == 0)
+        current.max_starting = (int64_t)get_nprocs() * STARTS_PER_CPU;
     return true;
 }
 

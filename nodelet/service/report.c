@@ -9,6 +9,7 @@
 #include "nodelet/config/settings.h"
 #include "nodelet/sandbox/deaths.h"
 #include "nodelet/sandbox/lifecycle.h"
+#include "nodelet/service/offer.h"
 
 enum {
     HEARTBEAT_INTERVAL_MS = 2000,
@@ -43,11 +44,7 @@ static Cube__NodeInfo *node_info(void)
     info.node_id = (char *)settings()->id;
     info.rpc_url = rpc_local_url("nodelet");
     info.tunnel_address = report_tunnel_path();
-    info.backend = (char *)backend_current()->name;
-    info.keeps_memory = backend_current()->keeps_memory;
-    info.cpus = (uint32_t)settings()->cpus;
-    info.memory_mb = (uint64_t)settings()->memory / MIB;
-    info.max_sandboxes = (uint32_t)settings()->max_sandboxes;
+    offer_describe(&info);
     return &info;
 }
 
@@ -69,6 +66,7 @@ Cube__NodeReport *report_make(void)
     report.checkpoint_ids = checkpoint_list(&report.n_checkpoint_ids);
 
     Cube__NodeReport *result = message_copy(&report);
+    offer_take_stock(result);
     for (size_t i = 0; i < report.n_checkpoint_ids; i++)
         free(report.checkpoint_ids[i]);
     free(report.checkpoint_ids);

@@ -6,6 +6,7 @@
 #include "common/base/table.h"
 #include "common/base/text.h"
 #include "common/loop/task.h"
+#include "scheduler/sandbox/queue.h"
 #include "scheduler/store/store.h"
 
 enum {
@@ -18,6 +19,7 @@ enum {
 struct node {
     char id[NODE_ID_MAX + 1];
     Cube__NodeInfo *info;
+    struct stock stock;
     struct rpc_client *client;
     int64_t heard_at;
     /* It has sent a heartbeat since the scheduler started. */
@@ -106,6 +108,14 @@ bool node_heard(const Cube__NodeInfo *info, struct error *err)
                        NULL, err);
 }
 
+void node_take_stock(const Cube__NodeReport *report)
+{
+    struct node *node = table_get(&nodes, report->info->node_id);
+    if (node)
+        stock_update(&node->stock, report);
+    queue_poke();
+}
+
 const Cube__NodeInfo *node_info(const char *id)
 {
     const struct node *node = table_get(&nodes, id);
@@ -132,17 +142,15 @@ const char *node_place(const struct placement_request *request, struct error *er
     const struct node *node;
     table_foreach (node, &nodes) {
         candidates[count++] = (struct placement_node){
-            .id = node->id,
-            .backend = node->info->backend,
+            .info = node->info,
+            .stock = &node->stock,
             .ready = !is_silent(node),
-            .capacity = {.sandboxes = node->info->max_sandboxes,
-                         .cpus = node->info->cpus,
-                         .memory_mib = (int64_t)node->info->memory_mb},
             .used = usage_of_node(node->id),
         };
     }
     const struct placement_node *chosen = placement_choose(candidates, count, request, err);
-    return chosen ? chosen->id : NULL;
+    node = chosen ? table_get(&nodes, chosen->info->node_id) : NULL;
+    return node ? node->id : NULL;
 }
 
 const char *node_choose(struct error *err)

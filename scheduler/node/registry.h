@@ -10,6 +10,9 @@ bool registry_start(struct rpc_server *server, struct error *err);
 /* Takes note of a heartbeat, and waits if the node is new or has changed. */
 bool node_heard(const Cube__NodeInfo *info, struct error *err);
 
+/* Notes what a heartbeat says that the node has and has left. */
+void node_take_stock(const Cube__NodeReport *report);
+
 /* What the node last said of itself, to read until the next wait; or NULL. */
 const Cube__NodeInfo *node_info(const char *node);
 

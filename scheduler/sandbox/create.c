@@ -7,6 +7,7 @@
 #include "common/base/text.h"
 #include "scheduler/checkpoint/index.h"
 #include "scheduler/node/registry.h"
+#include "scheduler/sandbox/queue.h"
 #include "scheduler/team/quota.h"
 #include "scheduler/team/team.h"
 
@@ -64,38 +65,23 @@ static bool save_started(struct record *record, const Cube__NodeSandbox *started
     return record_save_with(record, &next, *head ? CHECKPOINT_SET_HEAD(spec.id, head) : NULL, err);
 }
 
-static bool admit(const Cube__Sandbox *draft, const char **backend, struct error *err)
+static bool admit(const Cube__Sandbox *draft, struct placement_request *request, struct error *err)
 {
     const Cube__Team *team = team_find(draft->spec->team, err);
-    if (!team)
+    if (!team || !team_check_backend(team, draft->spec->backend, err))
         return false;
-    *backend = *team->backend ? team->backend : draft->spec->backend;
-    if (*draft->spec->backend && !text_equal(*backend, draft->spec->backend))
-        return error_set(err, ERROR_FORBIDDEN, "team %s may use only the %s backend, not %s",
-                         team->name, team->backend, draft->spec->backend);
+    if (*team->backend)
+        request->backend = team->backend;
+    request->minimum_backend = team->minimum_backend;
     struct usage used = usage_of_team(team->name);
     /* A pause at the deadline cannot be refused, so room for it is asked for now. */
     return quota_check_timeout(team, draft->timeout_ms, err) &&
-           quota_check_running(team, used, usage_of_spec(draft->spec), err) &&
+           quota_check_running(team, used, request->size, err) &&
            (!draft->lifecycle->auto_pause || quota_check_paused(team, used, err));
 }
 
-/* Does not wait, so the room that it finds is still there when it takes it. Passes over the nodes
- * in `tried`, and adds the one that it chose. */
-static struct record *reserve(const Cube__Sandbox *draft, const char **tried, size_t tried_count,
-                              struct error *err)
+static struct record *make_record(const Cube__Sandbox *draft, const char *node, const char *backend)
 {
-    struct placement_request request = {
-        .size = usage_of_spec(draft->spec),
-        .node = draft->node,
-        .avoid = tried,
-        .avoid_count = tried_count,
-    };
-    const char *node = admit(draft, &request.backend, err) ? node_place(&request, err) : NULL;
-    if (!node)
-        return NULL;
-    tried[tried_count] = node;
-
     char id[SANDBOX_ID_SIZE], secret[TOKEN_SIZE], traffic_token[TOKEN_SIZE] = "";
     random_id(id, sizeof id);
     random_hex(secret, sizeof secret);
@@ -105,7 +91,7 @@ static struct record *reserve(const Cube__Sandbox *draft, const char **tried, si
         random_hex(traffic_token, sizeof traffic_token);
     Cube__SandboxSpec spec = *draft->spec;
     spec.id = id;
-    spec.backend = (char *)request.backend;
+    spec.backend = (char *)backend;
     spec.access_token = access_token;
     spec.traffic_token = traffic_token;
     Cube__Sandbox sandbox = *draft;
@@ -113,6 +99,40 @@ static struct record *reserve(const Cube__Sandbox *draft, const char **tried, si
     sandbox.node = (char *)node;
     sandbox.state = CUBE__SANDBOX_STATE__SANDBOX_STATE_STARTING;
     return record_new(&sandbox);
+}
+
+struct reservation {
+    const Cube__Sandbox *draft;
+    const char *tried[NODES_TRIED_MAX];
+    size_t tried_count;
+    struct record *record;
+};
+
+/* Does not wait, so the room that it finds is still there when it takes it. It takes none, and
+ * succeeds, if a repeat of this create has got there first. */
+static bool reserve(void *argument, struct error *err)
+{
+    struct reservation *reservation = argument;
+    const Cube__Sandbox *draft = reservation->draft;
+    if (record_has_repeat(draft->spec->team, draft->idempotency_key))
+        return true;
+    struct placement_request request = placement_request_of(draft->spec, false);
+    request.size.starting = 1;
+    request.node = draft->node;
+    request.avoid = reservation->tried;
+    request.avoid_count = reservation->tried_count;
+    const char *node = admit(draft, &request, err) ? node_place(&request, err) : NULL;
+    if (!node)
+        return false;
+    reservation->tried[reservation->tried_count++] = node;
+    reservation->record = make_record(draft, node, placement_backend(node_info(node), &request));
+    return true;
+}
+
+/* Whether another node might do better. */
+static bool is_refusal(const struct error *err)
+{
+    return err->code == ERROR_UNAVAILABLE || err->code == ERROR_NO_SPACE;
 }
 
 static Cube__Sandbox *repeat(const struct record *record, const Cube__Sandbox *draft,
@@ -126,16 +146,19 @@ static Cube__Sandbox *repeat(const struct record *record, const Cube__Sandbox *d
 
 Cube__Sandbox *create_sandbox(const Cube__Sandbox *draft, const char *head, struct error *err)
 {
-    const char *nodes[NODES_TRIED_MAX] = {0};
-    for (size_t tried = 0; tried < NODES_TRIED_MAX; tried++) {
+    struct reservation reservation = {.draft = draft};
+    while (reservation.tried_count < NODES_TRIED_MAX) {
         auto_record struct record *record =
             record_lock_repeat(draft->spec->team, draft->idempotency_key);
         if (record)
             return repeat(record, draft, err);
         /* With no other node to try, the last refusal is the cause to report. */
-        record = reserve(draft, nodes, tried, tried == 0 ? err : NULL);
-        if (!record)
+        if (!queue_admit(draft->spec->team, reserve, &reservation,
+                         reservation.tried_count == 0 ? err : NULL))
             return NULL;
+        record = take_pointer(&reservation.record);
+        if (!record)
+            continue;
 
         auto_message Cube__NodeSandbox *started = NULL;
         if (start_on_node(record->sandbox, &started, err)) {
@@ -148,7 +171,7 @@ Cube__Sandbox *create_sandbox(const Cube__Sandbox *draft, const char *head, stru
         }
         log_warn("sandbox %s did not start on node %s: %s", record->sandbox->spec->id,
                  record->sandbox->node, err->message);
-        if (err->code != ERROR_UNAVAILABLE)
+        if (!is_refusal(err))
             return NULL;
     }
     return NULL;

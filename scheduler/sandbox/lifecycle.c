@@ -103,12 +103,10 @@ bool lifecycle_resume(struct record *record, int64_t timeout_ms, const Cube__Lif
 {
     const Cube__SandboxSpec *spec = record->sandbox->spec;
     const Cube__Team *team = team_find(spec->team, err);
-    struct placement_request place = {
-        .size = usage_of_spec(spec),
-        .backend = team ? team->backend : "",
-        .node = record->sandbox->node,
-    };
-    if (!team || !quota_check_timeout(team, timeout_ms, err) ||
+    struct placement_request place = placement_request_of(spec, false);
+    place.node = record->sandbox->node;
+    if (!team || !team_check_backend(team, spec->backend, err) ||
+        !quota_check_timeout(team, timeout_ms, err) ||
         !quota_check_running(team, usage_of_team(team->name), place.size, err) ||
         !node_place(&place, err))
         return false;

@@ -37,6 +37,7 @@ static Cube__Sandbox *from_checkpoint(const Cube__Sandbox *wanted,
     if (!origin_check_size(checkpoint->origin, spec.cpus, spec.memory_mib, err))
         return NULL;
     spec.template_id = spec.checkpoint_id = checkpoint->id;
+    spec.backend = *spec.backend ? spec.backend : checkpoint->origin->backend;
     spec.cpus = checkpoint->origin->cpus;
     spec.memory_mib = checkpoint->origin->memory_mib;
     spec.disk_mib = checkpoint->origin->disk_mib;

@@ -124,6 +124,7 @@ static bool serve_heartbeat(struct rpc_call *call, const void *message, void *co
     const Cube__NodeReport *report = message;
     if (!node_heard(report->info, err))
         return false;
+    node_take_stock(report);
     if (!all_agree(report))
         follow_node(report);
 

@@ -4,6 +4,7 @@
 #include "common/base/clock.h"
 #include "common/base/text.h"
 #include "common/loop/loop.h"
+#include "scheduler/sandbox/queue.h"
 
 enum {
     DUE_RETRY_MS = 5000,
@@ -28,14 +29,17 @@ static char *repeat_key(const char *team, const char *key)
 static void charge(struct record *record, struct usage usage)
 {
     const Cube__Sandbox *sandbox = record->sandbox;
+    if (usage.sandboxes < record->charged.sandboxes || usage.starting < record->charged.starting)
+        queue_poke();
     usage_change(sandbox->spec->team, sandbox->node, &record->charged, &usage);
     record->charged = usage;
 }
 
 static void charge_for_state(struct record *record)
 {
-    charge(record, record_is_paused(record) ? (struct usage){.paused = 1}
-                                            : usage_of_spec(record->sandbox->spec));
+    struct usage running = usage_of_spec(record->sandbox->spec);
+    running.starting = record_is_starting(record);
+    charge(record, record_is_paused(record) ? (struct usage){.paused = 1} : running);
 }
 
 void record_reserve(struct record *record)
@@ -182,6 +186,12 @@ struct record *record_lock_repeat(const char *team, const char *key)
         if (!record || acquire(record))
             return record;
     }
+}
+
+bool record_has_repeat(const char *team, const char *key)
+{
+    auto_free char *name = repeat_key(team, key);
+    return table_get(&by_key, name) != NULL;
 }
 
 struct record *record_new(const Cube__Sandbox *sandbox)

@@ -46,6 +46,8 @@ bool record_try_lock(struct record *record);
 /* record_lock for the sandbox that was, or is being, created with this idempotency key. NULL means
  * that there is none now. */
 struct record *record_lock_repeat(const char *team, const char *key);
+/* Whether there is such a sandbox. Does not wait. */
+bool record_has_repeat(const char *team, const char *key);
 /* A locked record of a copy of `sandbox`, which is STARTING. It holds its share of capacity, but
  * is not found or stored until it is saved as running; unlocking it before that removes it. */
 struct record *record_new(const Cube__Sandbox *sandbox);

@@ -7,6 +7,7 @@
 enum {
     ASSUMED_CPUS = 2,
     ASSUMED_MEMORY_MIB = 512,
+    ASSUMED_DISK_MIB = 4096,
 };
 
 static struct table teams, nodes;
@@ -17,6 +18,7 @@ struct usage usage_of_spec(const Cube__SandboxSpec *spec)
         .sandboxes = 1,
         .cpus = spec->cpus ? spec->cpus : ASSUMED_CPUS,
         .memory_mib = spec->memory_mib ? spec->memory_mib : ASSUMED_MEMORY_MIB,
+        .disk_mib = spec->disk_mib ? spec->disk_mib : ASSUMED_DISK_MIB,
     };
 }
 
@@ -48,6 +50,8 @@ static void change_total(struct table *totals, const char *name, const struct us
     usage->cpus += after->cpus - before->cpus;
     usage->memory_mib += after->memory_mib - before->memory_mib;
     usage->paused += after->paused - before->paused;
+    usage->disk_mib += after->disk_mib - before->disk_mib;
+    usage->starting += after->starting - before->starting;
 }
 
 void usage_change(const char *team, const char *node, const struct usage *before,
@@ -64,5 +68,6 @@ Cube__Usage usage_message(struct usage usage)
     message.cpus = usage.cpus;
     message.memory_mib = usage.memory_mib;
     message.paused = usage.paused;
+    message.disk_mib = usage.disk_mib;
     return message;
 }

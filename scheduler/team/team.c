@@ -2,6 +2,7 @@
 
 #include "common/base/alloc.h"
 #include "common/base/clock.h"
+#include "common/base/isolation.h"
 #include "common/base/log.h"
 #include "common/base/table.h"
 #include "common/base/text.h"
@@ -54,6 +55,18 @@ static bool reply_with_usage(struct rpc_call *call, const char *name, struct err
     return rpc_reply(call, &reply);
 }
 
+bool team_check_backend(const Cube__Team *team, const char *backend, struct error *err)
+{
+    if (*backend && *team->backend && !text_equal(backend, team->backend))
+        return error_set(err, ERROR_FORBIDDEN, "team %s may use only the %s backend, not %s",
+                         team->name, team->backend, backend);
+    if (*backend && isolation_level(backend) < isolation_level(team->minimum_backend))
+        return error_set(err, ERROR_FORBIDDEN,
+                         "team %s may use only the %s backend or a stronger one, not %s",
+                         team->name, team->minimum_backend, backend);
+    return true;
+}
+
 static bool take_field(Cube__Team *team, const Cube__Team *from, const char *name,
                        struct error *err)
 {
@@ -64,6 +77,8 @@ static bool take_field(Cube__Team *team, const Cube__Team *from, const char *nam
                sizeof(int64_t));
     else if (text_equal(name, "backend"))
         team->backend = from->backend;
+    else if (text_equal(name, "minimum_backend"))
+        team->minimum_backend = from->minimum_backend;
     else if (text_equal(name, "disabled"))
         team->disabled = from->disabled;
     else
@@ -84,6 +99,9 @@ static bool save_updated(const Cube__Team *base, const Cube__TeamUpdate *update,
     if (team.disabled && text_equal(team.name, TEAM_DEFAULT))
         return error_set(err, ERROR_INVALID,
                          "team " TEAM_DEFAULT " manages the cluster and cannot be disabled");
+    if (*team.backend && isolation_level(team.backend) < isolation_level(team.minimum_backend))
+        return error_set(err, ERROR_INVALID, "the backend %s is under the team's minimum, %s",
+                         team.backend, team.minimum_backend);
     return save(&team, err);
 }
 

@@ -66,14 +66,6 @@ char *origin_map_image(const struct config_list *rules, const char *image)
     return take_pointer(&full);
 }
 
-static void replace(char **field, const char *text)
-{
-    char *copy = xstrdup(text);
-    if (*field != protobuf_c_empty_string)
-        free(*field);
-    *field = copy;
-}
-
 bool origin_resolve(const struct config_list *rules, const char *team, const char *node,
                     Cube__BuildRecipe *recipe, struct error *err)
 {
@@ -82,8 +74,8 @@ bool origin_resolve(const struct config_list *rules, const char *team, const cha
         if (*stage->image) {
             auto_free char *image = origin_map_image(rules, stage->image);
             const char *name = text_after(image, TEMPLATE_PREFIX);
-            replace(&stage->image, name ? "" : image);
-            replace(&stage->template_name, name ? name : "");
+            message_set_text(&stage->image, name ? "" : image);
+            message_set_text(&stage->template_name, name ? name : "");
         }
         if (!*stage->template_name)
             continue;
@@ -97,7 +89,7 @@ bool origin_resolve(const struct config_list *rules, const char *team, const cha
             return error_set(err, ERROR_CONFLICT,
                              "template '%s' is on node %s, and this build on %s", listing.name,
                              entry.node, node);
-        replace(&stage->template_name, entry.build_id);
+        message_set_text(&stage->template_name, entry.build_id);
     }
     return true;
 }
