@@ -32,13 +32,24 @@ static bool open_node(struct error *err)
            cgroup_setup(err) && checkpoint_setup(err);
 }
 
+static bool set_backends_up(struct error *err)
+{
+    for (size_t i = 0; i < settings()->other_backends.count; i++)
+        if (!backend_offer(settings()->other_backends.items[i], err))
+            return false;
+    for (size_t i = 0; backend_offered(i); i++)
+        if (backend_offered(i)->setup && !backend_offered(i)->setup(err))
+            return false;
+    return true;
+}
+
 static bool start(struct error *err)
 {
     static struct rpc_server *server;
     server = rpc_server_new();
-    if (!open_node(err) || (backend_current()->setup && !backend_current()->setup(err)) ||
-        !network_start(server, err) || !volumes_start(server, err) || !sandbox_recover(err) ||
-        !machine_sweep(err) || !builder_start(server, err))
+    if (!open_node(err) || !set_backends_up(err) || !network_start(server, err) ||
+        !volumes_start(server, err) || !sandbox_recover(err) || !machine_sweep(err) ||
+        !builder_start(server, err))
         return false;
     files_collect();
     service_add(server);

@@ -4,6 +4,7 @@
 #include "api-gw/template/routes.h"
 #include "api-gw/template/view.h"
 #include "common/base/alloc.h"
+#include "common/base/isolation.h"
 #include "common/base/random.h"
 #include "common/base/text.h"
 #include "common/template/builtin.h"
@@ -30,11 +31,13 @@ static bool request_build(struct api_request *request, struct error *err)
         {"cpuCount", FIELD_INT, 1, INT32_MAX, false},
         {"memoryMB", FIELD_INT, MEMORY_MIN_MB, INT32_MAX, false},
         {"minFreeDiskMb", FIELD_INT, 0, INT32_MAX, false},
+        {"backend", FIELD_TEXT, .max = 32},
         {"maxCpuCount", FIELD_REFUSED, .required = false},
         {"maxMemoryMB", FIELD_REFUSED, .required = false},
     };
     json_t *body = request->body;
-    if (!fields_check(body, "", fields, ARRAY_SIZE(fields), err))
+    if (!fields_check(body, "", fields, ARRAY_SIZE(fields), err) ||
+        !isolation_check("backend", json_get_text(body, "backend"), err))
         return false;
     if (*json_get_text(body, "teamID") && !text_equal(json_get_text(body, "teamID"), request->team))
         return error_set(err, ERROR_FORBIDDEN, "teamID: the key is another team's");
@@ -60,6 +63,7 @@ static bool request_build(struct api_request *request, struct error *err)
     message.name = name;
     message.tags = tag_list;
     message.resources = &size;
+    message.backend = (char *)json_get_text(body, "backend");
     auto_message Cube__TemplateRecord *record = NULL;
     if (!api_call(&cube__templates__descriptor, "RequestBuild", &message, &record, NULL, err))
         return false;

@@ -28,9 +28,14 @@ static bool create(struct invocation *call, struct error *err)
         return false;
     auto_json json_t *sandbox = NULL;
     auto_json json_t *request = json_pack(
-        "{so sI}", "templateID", json_text(call->operand_count ? call->operands[0] : "base"),
-        "timeout", (json_int_t)timeout);
+        "{so sI so* s[]}", "templateID",
+        json_text(call->operand_count ? call->operands[0] : "base"), "timeout", (json_int_t)timeout,
+        "backend", json_string(invocation_option(call, "backend")), "cpuFeatures");
+    const char *feature;
+    for (size_t i = 0; (feature = invocation_option_at(call, "cpu-feature", i)); i++)
+        json_array_append_new(json_object_get(request, "cpuFeatures"), json_text(feature));
     if (!add_pairs(request, "envVars", call, "env", err) ||
+        !add_pairs(request, "nodeLabels", call, "node-label", err) ||
         !add_pairs(request, "metadata", call, "metadata", err) ||
         !client_call("POST", "/v2/sandboxes", request, &sandbox, err))
         return false;
@@ -81,6 +86,9 @@ static const struct command_option create_options[] = {
     {"timeout", "SECONDS", "how long it lives (default 300)"},
     {"env", "KEY=VALUE", "a variable for every command; may be repeated"},
     {"metadata", "KEY=VALUE", "a label to find it by; may be repeated"},
+    {"backend", "NAME", "the isolation that it requires: microvm, gvisor or container"},
+    {"node-label", "KEY=VALUE", "a label that its node must have; may be repeated"},
+    {"cpu-feature", "NAME", "what its node's CPU must have, such as avx512f; may be repeated"},
     {0},
 };
 

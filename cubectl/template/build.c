@@ -29,6 +29,7 @@ const struct command_option build_options[] = {
     {"memory", "MIB", "for its sandboxes (default 1024)"},
     {"disk", "MIB", "free space in its sandboxes (default and least: 4096)"},
     {"pool", "N", "sandboxes to keep started even with no demand (default 0)"},
+    {"backend", "NAME", "the only one that it is built and run on: microvm, gvisor or container"},
     {"no-cache", NULL, "pull every image and run every step again"},
     {0},
 };
@@ -143,6 +144,7 @@ static bool apply_options(const struct invocation *call, json_t *request, json_t
         {"cpus", "cpuCount", request, true},      {"memory", "memoryMB", request, true},
         {"disk", "minFreeDiskMb", request, true}, {"pool", "pool", recipe, true},
         {"start", "startCmd", recipe, false},     {"ready", "readyCmd", recipe, false},
+        {"backend", "backend", request, false},
     };
     for (size_t i = 0; i < ARRAY_SIZE(settings); i++) {
         const char *value = invocation_option(call, settings[i].option);

@@ -76,6 +76,14 @@ struct backend {
 
 extern const struct backend backend_microvm, backend_container;
 
-/* Picks by name, or for "auto" the first whose probe passes, microvm first. */
+/* Picks the node's own backend by name, or for "auto" microvm if its probe passes and else
+ * container. */
 bool backend_select(const char *name, struct error *err);
-const struct backend *backend_current(void);
+/* Offers one more, to sandboxes that ask for it. */
+bool backend_offer(const char *name, struct error *err);
+/* Those on offer, the node's own first, and then NULL. */
+const struct backend *backend_offered(size_t index);
+/* One that is on offer, "" being the node's own; or NULL with ERROR_UNSUPPORTED. */
+const struct backend *backend_find(const char *name, struct error *err);
+/* The same among all that there are, for a machine that an earlier nodelet made. */
+const struct backend *backend_named(const char *name);

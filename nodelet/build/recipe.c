@@ -169,6 +169,7 @@ static bool publish(struct job *job, const struct stage *stage, struct error *er
     manifest.ready_command =
         own_start || *recipe->ready_command ? recipe->ready_command : stage->ready_command;
     manifest.resources = order->resources;
+    manifest.backend = order->backend;
     manifest.pool = recipe->pool;
     manifest.environment = stage_variables(stage, false, &manifest.n_environment);
 
@@ -177,7 +178,7 @@ static bool publish(struct job *job, const struct stage *stage, struct error *er
             manifest.start_command);
     bool added = template_add(order->build_id, &manifest, stage->layers, job->scratch, err);
     stage_free_variables(manifest.environment, manifest.n_environment);
-    if (added && pool_prepare(order->build_id, job_output, job, err))
+    if (added && pool_prepare(order->build_id, backend_named(order->backend), job_output, job, err))
         return true;
     pool_forget(order->build_id);
     template_remove(order->build_id);

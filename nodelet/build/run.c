@@ -5,6 +5,7 @@
 #include "common/base/random.h"
 #include "common/base/text.h"
 #include "common/channel/channel.h"
+#include "nodelet/backend/backend.h"
 #include "nodelet/build/settings.h"
 #include "nodelet/layer/unpack.h"
 #include "nodelet/machine/changes.h"
@@ -82,6 +83,7 @@ static bool run_in_machine(void *context, struct error *err)
     struct job *job = running->stage->job;
     const Cube__TemplateResources *size = job->order->resources;
     struct machine_source source = {
+        .backend = backend_named(job->order->backend),
         .layers = (const char *const *)running->stage->layers,
         .layer_count = running->stage->layer_count,
     };

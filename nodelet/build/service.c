@@ -5,6 +5,7 @@
 #include "common/base/log.h"
 #include "common/base/text.h"
 #include "common/config/paths.h"
+#include "nodelet/backend/backend.h"
 #include "nodelet/build/cache.h"
 #include "nodelet/build/recipe.h"
 #include "nodelet/build/settings.h"
@@ -50,7 +51,7 @@ static bool handle_start(struct rpc_call *call, const void *message, void *conte
     const Cube__BuildOrder *order = message;
     if (!text_is_name(order->build_id, TEMPLATE_NAME_MAX) || !order->resources)
         return error_set(err, ERROR_INVALID, "the build has no id or no resources");
-    if (!recipe_check(order->recipe, err))
+    if (!backend_find(order->backend, err) || !recipe_check(order->recipe, err))
         return false;
     if (!table_get(&jobs, order->build_id)) {
         struct job *job = job_new(order);

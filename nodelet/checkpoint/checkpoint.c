@@ -43,7 +43,7 @@ bool checkpoint_setup(struct error *err)
 static bool save_machine(struct machine *machine, const struct checkpoint_request *request,
                          uint64_t *size, struct error *err)
 {
-    const struct backend *backend = backend_current();
+    const struct backend *backend = machine->backend;
     if (backend->shares_kernel || !request->files_only)
         return backend->checkpoint(machine, request, size, err);
 
@@ -57,7 +57,7 @@ static bool save_machine(struct machine *machine, const struct checkpoint_reques
 static void thaw_disk(const struct machine *machine, const struct checkpoint_request *request)
 {
     struct error err = {0};
-    if (!backend_current()->shares_kernel && request->files_only &&
+    if (!machine->backend->shares_kernel && request->files_only &&
         !channel_call(machine->channel, "Thaw", NULL, NULL, SYNC_TIMEOUT_MS * time_scale(), &err))
         log_warn("machine %s: %s", machine->id, err.message);
 }
@@ -65,7 +65,7 @@ static void thaw_disk(const struct machine *machine, const struct checkpoint_req
 void checkpoint_abandon(struct machine *machine, const struct checkpoint_request *request)
 {
     struct error err = {0};
-    if (!backend_current()->proceed(machine, &err))
+    if (!machine->backend->proceed(machine, &err))
         log_warn("machine %s: %s", machine->id, err.message);
     thaw_disk(machine, request);
 }
@@ -84,7 +84,7 @@ static bool publish(const char *scratch, const char *folder, struct error *err)
 Cube__StoredCheckpoint *checkpoint_save(struct machine *machine, const Cube__StoredLaunch *launch,
                                         const struct checkpoint_request *request, struct error *err)
 {
-    const struct backend *backend = backend_current();
+    const struct backend *backend = machine->backend;
     auto_free char *scratch = scratch_path();
     struct checkpoint_request staged = *request;
     staged.folder = scratch;
@@ -125,9 +125,9 @@ Cube__StoredCheckpoint *checkpoint_load(const char *folder, struct error *err)
         error_format(err, ERROR_CORRUPT, "the manifest in %s is not whole", folder);
         return NULL;
     }
-    if (!text_equal(manifest->backend, backend_current()->name)) {
+    if (!backend_find(manifest->backend, NULL)) {
         error_format(err, ERROR_CONFLICT, "it was saved by the %s backend, and this node runs %s",
-                     manifest->backend, backend_current()->name);
+                     manifest->backend, backend_offered(0)->name);
         return NULL;
     }
     return take_pointer(&manifest);
@@ -137,8 +137,8 @@ struct machine *checkpoint_start(const char *folder, const Cube__StoredCheckpoin
                                  struct error *err)
 {
     struct machine_resources resources = machine_resources_from_message(manifest->resources);
-    struct machine *machine =
-        machine_create(&(struct machine_source){.checkpoint = folder}, &resources, err);
+    struct machine_source source = {backend_named(manifest->backend), .checkpoint = folder};
+    struct machine *machine = machine_create(&source, &resources, err);
     if (!machine && !file_exists(folder))
         error_format(err, ERROR_NOT_FOUND, "the checkpoint has been deleted");
     return machine;

@@ -5,6 +5,7 @@
 
 #include "common/base/alloc.h"
 #include "common/base/cleanup.h"
+#include "common/base/isolation.h"
 #include "common/base/text.h"
 
 enum {
@@ -24,9 +25,13 @@ static bool check_id(const char *value, struct error *err)
 
 static bool check_backend(const char *value, struct error *err)
 {
-    return text_equal(value, "auto") || text_equal(value, "microvm") ||
-           text_equal(value, "container") ||
-           error_set(err, ERROR_INVALID, "must be auto, microvm or container");
+    return text_equal(value, "auto") || isolation_level(value) ||
+           error_set(err, ERROR_INVALID, "must be auto, microvm, gvisor or container");
+}
+
+static bool check_other_backend(const char *value, struct error *err)
+{
+    return isolation_check("each", value, err);
 }
 
 static bool check_label(const char *value, struct error *err)
@@ -44,6 +49,7 @@ static bool check_label(const char *value, struct error *err)
 static const struct config_key keys[] = {
     {"id", CONFIG_TEXT, FIELD(id), "local", .check = check_id},
     {"backend", CONFIG_TEXT, FIELD(backend), "auto", .check = check_backend},
+    {"other_backends", CONFIG_LIST, FIELD(other_backends), "", .check = check_other_backend},
     {"pool", CONFIG_INT, FIELD(pool), "2", .max = 1000},
     {"cpus", CONFIG_INT, FIELD(cpus), "0", .max = 1 << 20},
     {"memory", CONFIG_SIZE, FIELD(memory), "0", .max = (int64_t)1 << 50},

@@ -6,6 +6,7 @@
 struct node_settings {
     const char *id;
     const char *backend;
+    struct config_list other_backends;
     int64_t pool; /* ready machines for each template in use */
     /* What running sandboxes may add up to. */
     int64_t cpus, memory, max_sandboxes;

@@ -20,7 +20,7 @@ struct listing {
 static bool list_work(void *argument, struct error *err)
 {
     struct listing *listing = argument;
-    auto_close int upper = backend_current()->open_changes(listing->machine, err);
+    auto_close int upper = listing->machine->backend->open_changes(listing->machine, err);
     listing->changes = upper < 0 ? NULL : layer_list(upper, err);
     return listing->changes != NULL;
 }
@@ -28,7 +28,7 @@ static bool list_work(void *argument, struct error *err)
 Cube__AgentChanges *machine_list_changes(const struct machine *machine, struct error *err)
 {
     struct listing listing = {.machine = machine};
-    if (backend_current()->open_changes)
+    if (machine->backend->open_changes)
         task_offload(list_work, &listing, err);
     else
         channel_call(machine->channel, "ListChanges", NULL, &listing.changes,
@@ -71,7 +71,7 @@ static bool append_on_worker(const void *data, size_t size, void *context, struc
 static bool export_work(void *argument, struct error *err)
 {
     struct archive_file *file = argument;
-    auto_close int upper = backend_current()->open_changes(file->machine, err);
+    auto_close int upper = file->machine->backend->open_changes(file->machine, err);
     return upper >= 0 && layer_export(upper, 0, append, file, err);
 }
 
@@ -79,7 +79,7 @@ bool machine_export_changes(const struct machine *machine, int fd, uint64_t max_
                             struct error *err)
 {
     struct archive_file file = {.machine = machine, .fd = fd, .max_size = max_size};
-    if (backend_current()->open_changes)
+    if (machine->backend->open_changes)
         return task_offload(export_work, &file, err);
     int64_t timeout_ms = AGENT_TIMEOUT_MS * time_scale();
     auto_close int stream =

@@ -31,7 +31,7 @@ bool launch_claim(const struct machine *machine, const Cube__StoredLaunch *launc
         claim.access_token = spec->access_token;
     }
     network_describe(&claim);
-    if (backend_current()->shares_kernel) {
+    if (machine->backend->shares_kernel) {
         claim.network = NULL;
     } else {
         random_bytes(entropy, sizeof entropy);

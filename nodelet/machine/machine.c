@@ -141,6 +141,7 @@ static bool save_record(struct machine *machine, struct error *err)
     Cube__StoredMachine record = CUBE__STORED_MACHINE__INIT;
     record.resources = &resources;
     record.boot_id = (char *)boot_id();
+    record.backend = (char *)machine->backend->name;
     record.pid = machine->pid;
     record.start_time = machine->start_time;
     record.envd_version = machine->envd_version;
@@ -149,7 +150,7 @@ static bool save_record(struct machine *machine, struct error *err)
 
 static bool start(struct machine *machine, const struct machine_source *source, struct error *err)
 {
-    const struct backend *backend = backend_current();
+    const struct backend *backend = machine->backend;
     struct cgroup_limits limits = {
         .cpus = machine->resources.cpus,
         .memory = machine->resources.memory_mb * (MIB + backend->page_table_bytes_per_mb) +
@@ -192,12 +193,13 @@ struct machine *machine_create(const struct machine_source *source,
     char id[MACHINE_ID_SIZE];
     random_id(id, sizeof id);
     struct machine *machine = machine_new(id);
+    machine->backend = source->backend;
     machine->resources = *resources;
     struct error cause = {0};
     if (start_in_turn(machine, source, &cause))
         return machine;
     auto_free char *tail = console_tail(machine);
-    error_format(err, cause.code, "start the %s: %s%s%s", backend_current()->name, cause.message,
+    error_format(err, cause.code, "start the %s: %s%s%s", machine->backend->name, cause.message,
                  *tail ? "; the console ends with: " : "", tail);
     machine_destroy(machine);
     return NULL;
@@ -228,8 +230,8 @@ void machine_destroy(struct machine *machine)
         waitid(P_PIDFD, (id_t)machine->pidfd, &(siginfo_t){0}, WEXITED | WNOHANG);
     close_fd(&machine->pidfd);
     network_release(machine->id);
-    if (backend_current()->release)
-        backend_current()->release(machine);
+    if (machine->backend && machine->backend->release)
+        machine->backend->release(machine);
     files_remove(machine->folder);
 
     table_remove(&machines, machine->id);
@@ -264,6 +266,9 @@ static bool find_process(struct machine *machine, struct error *err)
         stored_load(machine->folder, "record", &cube__stored_machine__descriptor, err);
     if (!record)
         return false;
+    machine->backend = backend_named(record->backend);
+    if (!machine->backend)
+        return error_set(err, ERROR_CORRUPT, "there is no backend named %s", record->backend);
     machine->resources = machine_resources_from_message(record->resources);
     text_copy(machine->envd_version, sizeof machine->envd_version, record->envd_version);
     if (!text_equal(record->boot_id, boot_id()))
@@ -274,13 +279,13 @@ static bool find_process(struct machine *machine, struct error *err)
 
 struct machine *machine_adopt(const char *id)
 {
-    const struct backend *backend = backend_current();
     auto_free char *folder = paths_in_home("node/machines/%s", id);
     if (!text_is_name(id, MACHINE_ID_SIZE - 1) || !file_exists(folder))
         return NULL;
     struct machine *machine = machine_new(id);
     struct error err = {0};
-    if (find_process(machine, &err) && (!backend->adopt || backend->adopt(machine, &err)))
+    if (find_process(machine, &err) &&
+        (!machine->backend->adopt || machine->backend->adopt(machine, &err)))
         return machine;
     log_warn("machine %s cannot be taken over: %s", id, err.message);
     machine_destroy(machine);
@@ -300,6 +305,9 @@ static bool destroy_stray(const char *id)
         return false;
     struct machine *machine = machine_new(id);
     find_process(machine, NULL);
+    for (size_t i = 0; !machine->backend && backend_offered(i); i++)
+        if (backend_offered(i)->release)
+            backend_offered(i)->release(machine);
     machine_destroy_later(machine);
     return true;
 }

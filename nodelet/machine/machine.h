@@ -22,6 +22,7 @@ struct machine_resources {
 
 /* What a machine starts from: layers or a checkpoint, never both. */
 struct machine_source {
+    const struct backend *backend;
     /* Paths of erofs images, the lowest first, under an empty writable layer. */
     const char *const *layers;
     size_t layer_count;
@@ -31,6 +32,8 @@ struct machine_source {
 
 struct machine {
     char id[MACHINE_ID_SIZE];
+    /* NULL only in a stray that has no record, on its way out. */
+    const struct backend *backend;
     char *folder;  /* HOME/node/machines/ID, 0700; removed with the machine */
     char *channel; /* the unix socket that leads to the agent: FOLDER/channel.sock */
     char *console; /* the guest's or the runtime's output: FOLDER/console.log */

@@ -18,12 +18,14 @@ enum {
 static struct table booting;
 static struct task_signal booted;
 
-struct origin origin_of(const struct template_info *info, const Cube__NodeResources *wanted)
+struct origin origin_of(const struct template_info *info, const struct backend *backend,
+                        const Cube__NodeResources *wanted)
 {
     const Cube__TemplateResources *own = info->manifest->resources;
     struct machine_resources asked = machine_resources_from_message(wanted);
     return (struct origin){
         info,
+        backend,
         {asked.cpus ?: own->cpus, asked.memory_mb ?: own->memory_mb, asked.disk_mb ?: own->disk_mb},
     };
 }
@@ -31,8 +33,8 @@ struct origin origin_of(const struct template_info *info, const Cube__NodeResour
 char *origin_name(const struct origin *origin)
 {
     const struct machine_resources *size = &origin->resources;
-    return xasprintf("%s@%s@%u-%u-%u", origin->info->id, origin->info->key, size->cpus,
-                     size->memory_mb, size->disk_mb);
+    return xasprintf("%s@%s@%u-%u-%u@%s", origin->info->id, origin->info->key, size->cpus,
+                     size->memory_mb, size->disk_mb, origin->backend->name);
 }
 
 Cube__StoredLaunch origin_launch(const struct origin *origin)
@@ -54,7 +56,8 @@ static struct machine *boot(const struct origin *origin, const struct launch_wat
                             struct error *err)
 {
     const struct template_info *info = origin->info;
-    struct machine_source source = {.layers = (const char *const *)info->layers,
+    struct machine_source source = {.backend = origin->backend,
+                                    .layers = (const char *const *)info->layers,
                                     .layer_count = info->layer_count};
     struct machine *machine = machine_create(&source, &origin->resources, err);
     if (!machine)
@@ -95,7 +98,7 @@ static void rehearse(const char *folder, const Cube__StoredCheckpoint *manifest,
     bool claimed = machine && launch_claim(machine, launch, NULL, &err);
     if (claimed)
         run_empty_command(machine);
-    if (!claimed || !backend_current()->learn(machine, folder, &err))
+    if (!claimed || !machine->backend->learn(machine, folder, &err))
         log_warn("rehearse a start from %s: %s", folder, err.message);
     if (machine)
         machine_destroy_later(machine);
@@ -114,7 +117,7 @@ static bool boot_and_save(const struct origin *origin, const char *folder,
         checkpoint_save(machine, &launch,
                         &(struct checkpoint_request){.folder = folder, .stay_stopped = true}, err);
     machine_destroy_later(machine);
-    if (manifest && backend_current()->learn)
+    if (manifest && origin->backend->learn)
         rehearse(folder, manifest, &launch);
     return manifest != NULL;
 }
@@ -140,7 +143,7 @@ static struct machine *restore(const struct origin *origin, const char *folder,
 struct machine *origin_start(const struct origin *origin, const struct launch_watcher *watcher,
                              struct error *err)
 {
-    if (!backend_current()->keeps_memory)
+    if (!origin->backend->keeps_memory)
         return boot(origin, watcher, err);
 
     auto_free char *name = origin_name(origin);
@@ -161,7 +164,7 @@ static bool is_wanted(const char *name, const char *forgotten)
     char *rest = copy;
     const char *id = strsep(&rest, "@");
     const char *key = strsep(&rest, "@");
-    if (!key || (forgotten && text_equal(id, forgotten)))
+    if (!rest || !strchr(rest, '@') || (forgotten && text_equal(id, forgotten)))
         return false;
     struct error err = {0};
     auto_template struct template_info *info = template_open(id, &err);

@@ -2,18 +2,22 @@
  * saved in HOME/node/booted, and restored from there ever after. */
 #pragma once
 
+#include "nodelet/backend/backend.h"
 #include "nodelet/machine/launch.h"
 #include "nodelet/template/template.h"
 
-/* A template, and the size of the machines to make of it. */
+/* A template, and the backend and size of the machines to make of it. */
 struct origin {
     const struct template_info *info;
+    const struct backend *backend;
     struct machine_resources resources;
 };
 
 /* What `wanted`, which may be NULL, leaves at zero comes from the template. */
-struct origin origin_of(const struct template_info *info, const Cube__NodeResources *wanted);
-/* "ID@KEY@SIZE", on the heap. Machines of origins with the same name are interchangeable. */
+struct origin origin_of(const struct template_info *info, const struct backend *backend,
+                        const Cube__NodeResources *wanted);
+/* "ID@KEY@SIZE@BACKEND", on the heap. Machines of origins with the same name are interchangeable.
+ */
 char *origin_name(const struct origin *origin);
 /* It points into the template. */
 Cube__StoredLaunch origin_launch(const struct origin *origin);

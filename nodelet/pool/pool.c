@@ -20,6 +20,7 @@ enum {
 /* It belongs to its keeper task, which frees it once it is retired. */
 struct pool {
     char *name, *template_id;
+    const struct backend *backend;
     Cube__NodeResources resources;
     size_t standing; /* what the template asks for */
     int64_t used_at;
@@ -91,7 +92,7 @@ static void add_machine(struct pool *pool)
         retire(pool);
         return;
     }
-    struct origin origin = origin_of(info, &pool->resources);
+    struct origin origin = origin_of(info, pool->backend, &pool->resources);
     auto_free char *name = origin_name(&origin);
     if (!text_equal(name, pool->name)) {
         retire(pool);
@@ -143,20 +144,28 @@ static void make_room(void)
         retire(oldest);
 }
 
+/* What a template's own pool is of. Its backend is NULL if the node does not offer that. */
+static struct origin usual_origin(const struct template_info *info)
+{
+    return origin_of(info, backend_find(info->manifest->backend, NULL), NULL);
+}
+
 /* NULL if it would hold nothing. The result is good until the caller next waits. */
 static struct pool *pool_of(const struct origin *origin, bool for_demand)
 {
     auto_free char *name = origin_name(origin);
     struct pool *pool = table_get(&pools, name);
-    struct origin usual = origin_of(origin->info, NULL);
-    bool usual_size = memcmp(&usual.resources, &origin->resources, sizeof usual.resources) == 0;
-    size_t standing = usual_size ? origin->info->manifest->pool : 0;
+    struct origin usual = usual_origin(origin->info);
+    bool is_usual = usual.backend == origin->backend &&
+                    memcmp(&usual.resources, &origin->resources, sizeof usual.resources) == 0;
+    size_t standing = is_usual ? origin->info->manifest->pool : 0;
     if (!pool && !stopped && (standing || (for_demand && settings()->pool))) {
         make_room();
         pool = xnew(struct pool);
         pool->name = take_pointer(&name);
         pool->template_id = xstrdup(origin->info->id);
         pool->resources = machine_resources_to_message(&origin->resources);
+        pool->backend = origin->backend;
         pool->standing = standing;
         table_put(&pools, pool->name, pool);
         task_start(keep, pool);
@@ -185,12 +194,13 @@ struct machine *pool_take(const struct origin *origin, struct error *err)
     return machine;
 }
 
-bool pool_prepare(const char *template_id, channel_sink *output, void *context, struct error *err)
+bool pool_prepare(const char *template_id, const struct backend *backend, channel_sink *output,
+                  void *context, struct error *err)
 {
     auto_template struct template_info *info = template_open(template_id, err);
     if (!info)
         return false;
-    struct origin origin = origin_of(info, NULL);
+    struct origin origin = origin_of(info, backend, NULL);
     struct machine *machine =
         origin_start(&origin, &(struct launch_watcher){output, context, PREPARE_TIMEOUT_MS}, err);
     if (machine)
@@ -213,8 +223,9 @@ static void open_standing_pool(const char *template_id, void *unused)
     auto_template struct template_info *info = template_open(template_id, NULL);
     if (!info)
         return;
-    struct origin origin = origin_of(info, NULL);
-    pool_of(&origin, false);
+    struct origin origin = usual_origin(info);
+    if (origin.backend)
+        pool_of(&origin, false);
 }
 
 void pool_start(void)

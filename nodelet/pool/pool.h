@@ -14,6 +14,7 @@ struct machine *pool_take(const struct origin *origin, struct error *err);
 
 /* Shows that a new template starts, by starting it, and fills its pool. `output`, which may be
  * NULL, gets what its start and ready commands print. Waits. */
-bool pool_prepare(const char *template_id, channel_sink *output, void *context, struct error *err);
+bool pool_prepare(const char *template_id, const struct backend *backend, channel_sink *output,
+                  void *context, struct error *err);
 /* Drops a template's pools and its saved boots. Does not wait. */
 void pool_forget(const char *template_id);

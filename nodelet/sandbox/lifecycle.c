@@ -22,16 +22,11 @@ enum {
 
 static bool check_spec(const Cube__NodeSandboxSpec *spec, struct error *err)
 {
-    const struct backend *backend = backend_current();
     if (!spec || !text_is_name(spec->sandbox_id, SANDBOX_ID_MAX))
         return error_set(err, ERROR_INVALID, "the sandbox has no valid id");
     if (text_empty(spec->access_token))
         return error_set(err, ERROR_INVALID, "the sandbox has no access token");
-    if (!text_empty(spec->required_backend) && !text_equal(spec->required_backend, backend->name))
-        return error_set(err, ERROR_UNSUPPORTED,
-                         "the sandbox requires the %s backend, and this node runs %s",
-                         spec->required_backend, backend->name);
-    return true;
+    return backend_find(spec->required_backend, err) || error_prefix(err, "create the sandbox");
 }
 
 static bool attach_mounts(const Cube__NodeSandboxSpec *spec, struct machine *machine,
@@ -66,6 +61,11 @@ static bool move_in(struct sandbox *sandbox, struct machine *machine, bool cold,
 static bool restore(struct sandbox *sandbox, const char *folder,
                     const Cube__StoredCheckpoint *manifest, struct error *err)
 {
+    const char *required = sandbox->spec->required_backend;
+    if (*required && !text_equal(required, manifest->backend))
+        return error_set(err, ERROR_CONFLICT,
+                         "it was saved by the %s backend, and the sandbox requires %s",
+                         manifest->backend, required);
     if (!move_in(sandbox, checkpoint_start(folder, manifest, err), !manifest->has_memory, err))
         return false;
     sandbox->memory_kept = manifest->has_memory;
@@ -107,9 +107,10 @@ static bool create_from_template(struct sandbox *sandbox, struct error *err)
     auto_template struct template_info *info = template_open(sandbox->spec->template_id, err);
     if (!info)
         return false;
-    struct origin origin = origin_of(info, sandbox->spec->resources);
+    struct origin origin =
+        origin_of(info, backend_named(sandbox->spec->required_backend), sandbox->spec->resources);
     Cube__StoredLaunch launch = origin_launch(&origin);
-    sandbox->memory_kept = backend_current()->keeps_memory;
+    sandbox->memory_kept = origin.backend->keeps_memory;
     return admit(sandbox, &launch, origin.resources, err) &&
            move_in(sandbox, pool_take(&origin, err), false, err);
 }
@@ -152,7 +153,7 @@ bool lifecycle_pause(struct sandbox *sandbox, bool files_only, struct error *err
 {
     if (sandbox->state == PAUSED)
         return true;
-    const struct backend *backend = backend_current();
+    const struct backend *backend = sandbox->machine->backend;
     struct machine *machine = sandbox->machine;
     sandbox->moving = true;
     bool in_place = !backend->keeps_memory && !files_only;
@@ -190,7 +191,7 @@ static bool thaw(struct sandbox *sandbox, struct error *err)
 {
     if (!sandbox_save(sandbox, RUNNING, sandbox->machine, err))
         return false;
-    if (!backend_current()->proceed(sandbox->machine, err)) {
+    if (!sandbox->machine->backend->proceed(sandbox->machine, err)) {
         sandbox_save(sandbox, PAUSED, sandbox->machine, NULL);
         return false;
     }

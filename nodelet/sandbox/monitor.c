@@ -95,7 +95,7 @@ static void sample(const char *id)
 {
     struct sandbox *sandbox = peek_idle(id);
     auto_message Cube__AgentMetrics *guest = NULL;
-    if (sandbox && !backend_current()->shares_kernel)
+    if (sandbox && !sandbox->machine->backend->shares_kernel)
         sandbox = ask_agent(sandbox, "Metrics", NULL, &guest) ? peek_idle(id) : NULL;
     if (sandbox)
         record_sample(sandbox, guest);

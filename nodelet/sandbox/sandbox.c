@@ -188,11 +188,11 @@ static void thaw_disk(void *argument)
 static void recover_running(struct sandbox *sandbox, const char *paused)
 {
     struct error err = {.message = "it ended while the nodelet was not running"};
-    if (!sandbox->machine || !backend_current()->proceed(sandbox->machine, &err)) {
+    if (!sandbox->machine || !sandbox->machine->backend->proceed(sandbox->machine, &err)) {
         die(sandbox, err.message);
         return;
     }
-    if (!backend_current()->shares_kernel)
+    if (!sandbox->machine->backend->shares_kernel)
         task_start(thaw_disk, xstrdup(sandbox->machine->channel));
     checkpoint_discard(paused);
     capacity_assume(&sandbox->resources);

@@ -19,8 +19,11 @@ static Cube__Pair *label_of(const char *text)
 
 void offer_describe(Cube__NodeInfo *info)
 {
-    info->backend = (char *)backend_current()->name;
-    info->keeps_memory = backend_current()->keeps_memory;
+    info->backend = (char *)backend_offered(0)->name;
+    info->keeps_memory = backend_offered(0)->keeps_memory;
+    for (size_t i = 1; backend_offered(i); i++)
+        array_append(info->other_backends, info->n_other_backends,
+                     (char *)backend_offered(i)->name);
     info->cpus = (uint32_t)settings()->cpus;
     info->memory_mb = (uint64_t)settings()->memory / MIB;
     info->disk_mb = capacity_disk_mb();

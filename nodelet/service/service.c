@@ -29,7 +29,7 @@ static bool reply_with_sandbox(struct rpc_call *call, const struct sandbox *sand
     Cube__NodeResources resources = machine_resources_to_message(&sandbox->resources);
     Cube__NodeSandbox reply = report_sandbox(sandbox);
     reply.resources = &resources;
-    reply.backend = (char *)backend_current()->name;
+    reply.backend = sandbox->machine ? (char *)sandbox->machine->backend->name : "";
     reply.envd_version = sandbox->machine ? sandbox->machine->envd_version : "";
     return rpc_reply(call, &reply);
 }

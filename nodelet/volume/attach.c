@@ -50,6 +50,6 @@ bool volume_attach(struct machine *machine, const Cube__VolumeMount *mount, stru
     if (!folder.host_path)
         return error_set(err, ERROR_NOT_FOUND, "the node allows no host folder named \"%s\"",
                          host_name);
-    return backend_current()->mount(machine, &folder, err) ||
+    return machine->backend->mount(machine, &folder, err) ||
            error_prefix(err, "mount %s on %s", mount->name, mount->path);
 }

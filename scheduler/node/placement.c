@@ -61,6 +61,11 @@ const char *placement_backend(const Cube__NodeInfo *node, const struct placement
     return best;
 }
 
+bool placement_keeps_memory(const Cube__NodeInfo *node, const char *backend)
+{
+    return text_equal(backend, node->backend) ? node->keeps_memory : text_equal(backend, "microvm");
+}
+
 static bool is_named(const struct placement_node *node, const char *id)
 {
     return id && text_equal(id, node->info->node_id);

@@ -50,3 +50,5 @@ const struct placement_node *placement_choose(const struct placement_node *nodes
 /* The backend that the node would run it on: the one required, or the node's own unless that is
  * under the minimum, or else the weakest that is not. NULL if the node has none of those. */
 const char *placement_backend(const Cube__NodeInfo *node, const struct placement_request *request);
+/* Whether the node saves the memory of sandboxes on this backend. */
+bool placement_keeps_memory(const Cube__NodeInfo *node, const char *backend);

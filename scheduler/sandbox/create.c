@@ -68,11 +68,8 @@ static bool save_started(struct record *record, const Cube__NodeSandbox *started
 static bool admit(const Cube__Sandbox *draft, struct placement_request *request, struct error *err)
 {
     const Cube__Team *team = team_find(draft->spec->team, err);
-    if (!team || !team_check_backend(team, draft->spec->backend, err))
+    if (!team || !team_constrain(team, request, err))
         return false;
-    if (*team->backend)
-        request->backend = team->backend;
-    request->minimum_backend = team->minimum_backend;
     struct usage used = usage_of_team(team->name);
     /* A pause at the deadline cannot be refused, so room for it is asked for now. */
     return quota_check_timeout(team, draft->timeout_ms, err) &&

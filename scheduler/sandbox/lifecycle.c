@@ -62,7 +62,7 @@ static bool save_paused(struct record *record, bool memory_kept, struct error *e
     }
     if (!memory_kept)
         next.saved = CUBE__SAVED_STATE__SAVED_STATE_FILES;
-    else if (node && node->keeps_memory)
+    else if (node && placement_keeps_memory(node, next.spec->backend))
         next.saved = CUBE__SAVED_STATE__SAVED_STATE_MEMORY;
     else
         next.saved = CUBE__SAVED_STATE__SAVED_STATE_FROZEN;
@@ -105,7 +105,7 @@ bool lifecycle_resume(struct record *record, int64_t timeout_ms, const Cube__Lif
     const Cube__Team *team = team_find(spec->team, err);
     struct placement_request place = placement_request_of(spec, false);
     place.node = record->sandbox->node;
-    if (!team || !team_check_backend(team, spec->backend, err) ||
+    if (!team || !team_constrain(team, &place, err) ||
         !quota_check_timeout(team, timeout_ms, err) ||
         !quota_check_running(team, usage_of_team(team->name), place.size, err) ||
         !node_place(&place, err))

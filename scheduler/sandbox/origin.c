@@ -15,9 +15,21 @@ bool origin_check_size(const Cube__SandboxSpec *saved, uint32_t cpus, uint32_t m
     return true;
 }
 
-static Cube__Sandbox *from_template(const Cube__Sandbox *wanted, struct catalogue_entry *entry)
+static bool inherit_backend(Cube__SandboxSpec *spec, char *required, struct error *err)
+{
+    if (*required && *spec->backend && !text_equal(required, spec->backend))
+        return error_set(err, ERROR_INVALID, "it starts only on the %s backend, not on %s",
+                         required, spec->backend);
+    spec->backend = *required ? required : spec->backend;
+    return true;
+}
+
+static Cube__Sandbox *from_template(const Cube__Sandbox *wanted, struct catalogue_entry *entry,
+                                    struct error *err)
 {
     Cube__SandboxSpec spec = *wanted->spec;
+    if (!inherit_backend(&spec, entry->backend, err))
+        return NULL;
     spec.template_id = entry->template_id;
     spec.build_id = entry->build_id;
     spec.cpus = spec.cpus ? spec.cpus : entry->cpus;
@@ -34,10 +46,10 @@ static Cube__Sandbox *from_checkpoint(const Cube__Sandbox *wanted,
                                       const Cube__Checkpoint *checkpoint, struct error *err)
 {
     Cube__SandboxSpec spec = *wanted->spec;
-    if (!origin_check_size(checkpoint->origin, spec.cpus, spec.memory_mib, err))
+    if (!origin_check_size(checkpoint->origin, spec.cpus, spec.memory_mib, err) ||
+        !inherit_backend(&spec, checkpoint->origin->backend, err))
         return NULL;
     spec.template_id = spec.checkpoint_id = checkpoint->id;
-    spec.backend = *spec.backend ? spec.backend : checkpoint->origin->backend;
     spec.cpus = checkpoint->origin->cpus;
     spec.memory_mib = checkpoint->origin->memory_mib;
     spec.disk_mib = checkpoint->origin->disk_mib;
@@ -51,7 +63,7 @@ Cube__Sandbox *origin_draft(const Cube__Sandbox *wanted, struct error *err)
 {
     struct catalogue_entry entry;
     if (catalogue_resolve(wanted->spec->team, wanted->alias, &entry, err))
-        return from_template(wanted, &entry);
+        return from_template(wanted, &entry, err);
     struct error snapshot_err;
     auto_message Cube__Checkpoint *checkpoint =
         checkpoint_find(wanted->spec->team, wanted->alias, &snapshot_err);

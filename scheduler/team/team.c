@@ -55,8 +55,9 @@ static bool reply_with_usage(struct rpc_call *call, const char *name, struct err
     return rpc_reply(call, &reply);
 }
 
-bool team_check_backend(const Cube__Team *team, const char *backend, struct error *err)
+bool team_constrain(const Cube__Team *team, struct placement_request *request, struct error *err)
 {
+    const char *backend = request->backend ? request->backend : "";
     if (*backend && *team->backend && !text_equal(backend, team->backend))
         return error_set(err, ERROR_FORBIDDEN, "team %s may use only the %s backend, not %s",
                          team->name, team->backend, backend);
@@ -64,6 +65,8 @@ bool team_check_backend(const Cube__Team *team, const char *backend, struct erro
         return error_set(err, ERROR_FORBIDDEN,
                          "team %s may use only the %s backend or a stronger one, not %s",
                          team->name, team->minimum_backend, backend);
+    request->backend = *team->backend ? team->backend : backend;
+    request->minimum_backend = team->minimum_backend;
     return true;
 }
 

@@ -3,6 +3,7 @@
 
 #include "common/rpc/server.h"
 #include "proto/control.pb-c.h"
+#include "scheduler/node/placement.h"
 
 /* Made at the first start. Its admins manage the cluster. */
 #define TEAM_DEFAULT "default"
@@ -11,5 +12,6 @@ bool teams_start(struct rpc_server *server, struct error *err);
 
 /* The team, to read until the next wait; or NULL with ERROR_NOT_FOUND. */
 const Cube__Team *team_find(const char *name, struct error *err);
-/* ERROR_FORBIDDEN if the team may not use this backend. "" passes. */
-bool team_check_backend(const Cube__Team *team, const char *backend, struct error *err);
+/* Adds the team's limits on isolation to a request, which borrows them until the next wait.
+ * ERROR_FORBIDDEN if it asks for a backend that the team may not use. */
+bool team_constrain(const Cube__Team *team, struct placement_request *request, struct error *err);

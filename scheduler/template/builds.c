@@ -8,6 +8,7 @@
 #include "common/base/text.h"
 #include "scheduler/node/registry.h"
 #include "scheduler/store/store.h"
+#include "scheduler/team/team.h"
 #include "scheduler/template/listing.h"
 #include "scheduler/template/origin.h"
 #include "scheduler/template/retention.h"
@@ -43,7 +44,7 @@ static const struct config_key keys[] = {
 static struct task_signal recorded;
 
 struct build {
-    char id[UUID_SIZE], node[CATALOGUE_ID_SIZE];
+    char id[UUID_SIZE], node[CATALOGUE_ID_SIZE], backend[CATALOGUE_ID_SIZE];
     Cube__BuildState state;
     Cube__TemplateResources resources;
 };
@@ -129,6 +130,14 @@ static bool find_or_add(const char *team, const char *name, struct listing *list
                      (long long)settings.max_templates);
 }
 
+/* A build runs the team's code, so it is held to the team's isolation. It takes no room. */
+static const char *place_build(const char *team_name, struct placement_request *request,
+                               struct error *err)
+{
+    const Cube__Team *team = team_find(team_name, err);
+    return team && team_constrain(team, request, err) ? node_place(request, err) : NULL;
+}
+
 static bool handle_request(struct rpc_call *call, const void *message, void *context,
                            struct error *err)
 {
@@ -143,8 +152,10 @@ static bool handle_request(struct rpc_call *call, const void *message, void *con
     struct listing listing;
     bool known = listing_find(request->team, request->name, &listing, NULL);
     auto_free char *tag_list = builds_tag_list(known ? listing.id : NULL, tags, tag_count, err);
+    struct placement_request place = {.backend = request->backend};
     const char *node;
-    if (!tag_list || !check_resources(resources, err) || !(node = node_choose(err)) ||
+    if (!tag_list || !check_resources(resources, err) ||
+        !(node = place_build(request->team, &place, err)) ||
         !find_or_add(request->team, request->name, &listing, err))
         return false;
 
@@ -153,10 +164,10 @@ static bool handle_request(struct rpc_call *call, const void *message, void *con
     int64_t now = clock_wall_ms();
     const struct store_statement *changes[] = {
         SQL("INSERT INTO template_builds"
-            " (id, template, node, cpus, memory_mb, disk_mb, created_at, tags)"
-            " SELECT ?, id, ?, ?, ?, ?, ?, ? FROM templates WHERE id = ?",
+            " (id, template, node, cpus, memory_mb, disk_mb, created_at, tags, backend)"
+            " SELECT ?, id, ?, ?, ?, ?, ?, ?, ? FROM templates WHERE id = ?",
             id, node, resources->cpus, resources->memory_mb, resources->disk_mb, now, tag_list,
-            listing.id),
+            request->backend, listing.id),
         SQL("UPDATE templates SET build_count = build_count + 1, updated_at = ? WHERE id = ?", now,
             listing.id),
     };
@@ -182,7 +193,7 @@ static bool find_build(const char *team, const char *name, const char *id, struc
     if (!listing_find_own(team, name, &listing, err))
         return false;
     auto_rows struct store_rows rows =
-        store_read(SQL("SELECT node, state, cpus, memory_mb, disk_mb FROM template_builds"
+        store_read(SQL("SELECT node, state, cpus, memory_mb, disk_mb, backend FROM template_builds"
                        " WHERE template = ? AND id = ?",
                        listing.id, id));
     if (!store_next(&rows))
@@ -190,6 +201,7 @@ static bool find_build(const char *team, const char *name, const char *id, struc
                error_set(err, ERROR_NOT_FOUND, "build '%.64s' not found", id);
     text_copy(build->id, sizeof build->id, id);
     text_copy(build->node, sizeof build->node, store_text(&rows, 0));
+    text_copy(build->backend, sizeof build->backend, store_text(&rows, 5));
     build->state = (Cube__BuildState)store_int(&rows, 1);
     cube__template_resources__init(&build->resources);
     build->resources.cpus = (uint32_t)store_int(&rows, 2);
@@ -270,6 +282,16 @@ static void follow(void *argument)
     }
 }
 
+static bool send_order(const struct build *build, Cube__BuildOrder *order, struct error *err)
+{
+    struct placement_request place = {.backend = build->backend, .node = build->node};
+    if (!place_build(order->team, &place, err))
+        return false;
+    auto_free char *backend = order->backend =
+        xstrdup(placement_backend(node_info(build->node), &place));
+    return node_call(build->node, &cube__builder__descriptor, "Start", order, NULL, NULL, err);
+}
+
 static bool handle_start(struct rpc_call *call, const void *message, void *context,
                          struct error *err)
 {
@@ -307,8 +329,7 @@ static bool handle_start(struct rpc_call *call, const void *message, void *conte
     order.build_id = build.id;
     order.resources = &build.resources;
     order.recipe = recipe;
-    if (!node_call(build.node, &cube__builder__descriptor, "Start", &order, NULL, NULL, err) &&
-        record_failure(build.id, err->message, NULL))
+    if (!send_order(&build, &order, err) && record_failure(build.id, err->message, NULL))
         return false;
     task_start(follow, xmemdup(&build, sizeof build));
     return true;

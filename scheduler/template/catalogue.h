@@ -19,6 +19,8 @@ struct catalogue_entry {
     char alias[CATALOGUE_ID_SIZE];
     /* The node that has the build, or "" if any will do. */
     char node[CATALOGUE_ID_SIZE];
+    /* The only one that it runs on, or "". */
+    char backend[CATALOGUE_ID_SIZE];
     uint32_t cpus, memory_mb, disk_mb;
 };
 

@@ -25,6 +25,7 @@ static const char *const migrations[] = {
     "CREATE TABLE template_tags ("
     "  template TEXT NOT NULL, tag TEXT NOT NULL, build TEXT NOT NULL, created_at INTEGER NOT NULL,"
     "  PRIMARY KEY (template, tag));",
+    "ALTER TABLE template_builds ADD COLUMN backend TEXT NOT NULL DEFAULT ''",
 };
 
 bool listing_migrate(struct error *err)
@@ -120,7 +121,7 @@ bool listing_build(const struct listing *listing, struct catalogue_entry *entry,
     }
 
     auto_rows struct store_rows rows = store_read(
-        SQL("SELECT id, node, cpus, memory_mb, disk_mb FROM template_builds"
+        SQL("SELECT id, node, cpus, memory_mb, disk_mb, backend FROM template_builds"
             " WHERE template = ?1 AND state = ?3 AND stored AND id ="
             " coalesce((SELECT build FROM template_tags WHERE template = ?1 AND tag = ?2), ?2)",
             listing->id, tag, CUBE__BUILD_STATE__BUILD_READY));
@@ -131,6 +132,7 @@ bool listing_build(const struct listing *listing, struct catalogue_entry *entry,
                          tag);
     text_copy(entry->build_id, sizeof entry->build_id, store_text(&rows, 0));
     text_copy(entry->node, sizeof entry->node, store_text(&rows, 1));
+    text_copy(entry->backend, sizeof entry->backend, store_text(&rows, 5));
     entry->cpus = (uint32_t)store_int(&rows, 2);
     entry->memory_mb = (uint32_t)store_int(&rows, 3);
     entry->disk_mb = (uint32_t)store_int(&rows, 4);
