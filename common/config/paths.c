@@ -23,13 +23,15 @@ static char *folder_from(const char *variable, const char *below_user_home)
     return path;
 }
 
+static char home[PATH_MAX];
+
 const char *paths_home(void)
 {
-    static const char *home;
-    if (!home)
-        home = geteuid() == 0 && text_empty(getenv("CUBE_HOME"))
-                   ? "/var/lib/cubicle"
-                   : folder_from("CUBE_HOME", ".local/share/cubicle");
+    if (!*home) {
+        auto_free char *given = folder_from("CUBE_HOME", ".local/share/cubicle");
+        bool system = geteuid() == 0 && text_empty(getenv("CUBE_HOME"));
+        text_copy(home, sizeof(home), system ? "/var/lib/cubicle" : given);
+    }
     return home;
 }
 
@@ -39,6 +41,21 @@ const char *paths_cache(void)
     if (!cache)
         cache = folder_from("CUBE_CACHE", ".cache/cubicle");
     return cache;
+}
+
+const char *paths_cache_with(const char *name)
+{
+    static const char shared[] = "/var/cache/cubicle";
+    auto_free char *own = xasprintf("%s/%s", paths_cache(), name);
+    auto_free char *packaged = xasprintf("%s/%s", shared, name);
+    return !file_exists(own) && file_exists(packaged) ? shared : paths_cache();
+}
+
+void paths_enter(const char *folder)
+{
+    auto_free char *entered = paths_in_home("%s", folder);
+    text_copy(home, sizeof(home), entered);
+    setenv("CUBE_HOME", home, true);
 }
 
 const char *paths_home_tag(void)

@@ -7,6 +7,10 @@
 const char *paths_home(void);
 /* $CUBE_CACHE; by default ~/.cache/cubicle. */
 const char *paths_cache(void);
+/* The cache that has this file: the user's own, or else the one that a package fills for all. */
+const char *paths_cache_with(const char *name);
+/* From now on, for this process and those it starts, the home is this folder of the present one. */
+void paths_enter(const char *folder);
 /* Eight hexadecimal digits that follow from the home, to keep apart the cgroups, links and pins of
  * clusters that share a machine. */
 const char *paths_home_tag(void);

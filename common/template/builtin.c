@@ -56,14 +56,16 @@ static Cube__TemplateManifest *manifest_of(json_t *recipe, const char *version)
 
 Cube__TemplateManifest *builtin_load(const char *name, char **folder, struct error *err)
 {
-    auto_free char *link = xasprintf("%s/templates/%s", paths_cache(), name);
+    auto_free char *entry = xasprintf("templates/%s", name);
+    const char *cache = paths_cache_with(entry);
+    auto_free char *link = xasprintf("%s/%s", cache, entry);
     char version[TEMPLATE_NAME_MAX + 24] = "";
     if (!text_is_name(name, TEMPLATE_NAME_MAX) || readlink(link, version, sizeof version - 1) < 0) {
         error_format(err, ERROR_NOT_FOUND, "template '%.128s' not found", name);
         return NULL;
     }
 
-    auto_free char *target = xasprintf("%s/templates/%s", paths_cache(), version);
+    auto_free char *target = xasprintf("%s/templates/%s", cache, version);
     auto_free char *path = xasprintf("%s/template.json", target);
     auto_json json_t *recipe = json_load_file(path, 0, NULL);
     if (number_or(recipe, "version", 0) != TEMPLATE_FORMAT ||

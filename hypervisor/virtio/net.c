@@ -169,7 +169,8 @@ static const struct virtio_type net_type = {
 static bool attach_tap(struct net *net, struct error *err)
 {
     int header_size = HEADER_SIZE;
-    if (ioctl(net->tap, TUNSETVNETHDRSZ, &header_size) < 0 ||
+    /* The user-mode switch gives a socket in place of a tap, whose header has this size already. */
+    if ((ioctl(net->tap, TUNSETVNETHDRSZ, &header_size) < 0 && errno != ENOTTY) ||
         fcntl(net->tap, F_SETFL, O_NONBLOCK) < 0)
         return error_from_errno(err, "set up the tap");
     net->held = xmalloc(FRAME_SIZE_MAX);

@@ -55,7 +55,7 @@ static bool fetch(void *context, struct error *err)
     return image_pull(&pull, fetching->path, err);
 }
 
-static void keep_settings(Cube__BuildCacheEntry *entry, const json_t *settings)
+void source_keep_settings(Cube__BuildCacheEntry *entry, const json_t *settings)
 {
     entry->user = xstrdup(json_get_text(settings, "User"));
     const char *workdir = json_get_text(settings, "WorkingDir");
@@ -95,7 +95,7 @@ static bool convert(struct filetree *tree, void *context, Cube__BuildCacheEntry 
     auto_json json_t *settings = NULL;
     if (!read_image(tree, fetching, &settings, err) || !tree_remove(fetching->path, err))
         return false;
-    keep_settings(entry, settings);
+    source_keep_settings(entry, settings);
 
     struct file_attributes script = edit_attributes(S_IFREG | 0644, 0, 0);
     return (!*entry->workdir || filetree_folder(tree, entry->workdir, 0, 0, err)) &&

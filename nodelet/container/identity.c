@@ -28,8 +28,15 @@ static _Noreturn void hold_namespace(uid_t root, int parent)
 static bool write_map(pid_t pid, const char *file, uid_t root, struct error *err)
 {
     auto_free char *path = xasprintf("/proc/%d/%s", pid, file);
-    auto_free char *map = xasprintf("0 %u %d\n", root, IDENTITY_COUNT);
+    /* A line cannot span two of our own namespace's, and without root the first has one id. */
+    auto_free char *map = rootless() ? xasprintf("0 0 1\n1 1 %d\n", IDENTITY_COUNT - 1)
+                                     : xasprintf("0 %u %d\n", root, IDENTITY_COUNT);
     return file_write_setting(path, map, err);
+}
+
+bool identity_give(pid_t child, uid_t root, struct error *err)
+{
+    return write_map(child, "uid_map", root, err) && write_map(child, "gid_map", root, err);
 }
 
 static int open_namespace(pid_t holder, int socket, uid_t root, struct error *err)
@@ -40,7 +47,7 @@ static int open_namespace(pid_t holder, int socket, uid_t root, struct error *er
         error_format_errno(err, "make a user namespace");
         return -1;
     }
-    if (!write_map(holder, "uid_map", root, err) || !write_map(holder, "gid_map", root, err))
+    if (!identity_give(holder, root, err))
         return -1;
     auto_free char *path = xasprintf("/proc/%d/ns/user", holder);
     int namespace = open(path, O_RDONLY | O_CLOEXEC);
@@ -68,13 +75,16 @@ int identity_make_namespace(uid_t root, struct error *err)
 
 int identity_map_tree(const char *path, int namespace, uint64_t attributes, struct error *err)
 {
-    struct mount_attr change = {
-        .attr_set = MOUNT_ATTR_IDMAP | attributes,
-        .propagation = MS_PRIVATE,
-        .userns_fd = (uint64_t) namespace,
-    };
-    auto_close int tree = open_tree(AT_FDCWD, path, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
-    if (tree < 0 || mount_setattr(tree, "", AT_EMPTY_PATH, &change, sizeof change) < 0) {
+    struct mount_attr change = {.attr_set = attributes, .propagation = MS_PRIVATE};
+    /* Without root the numbers are the same already, and no mount may be parted from those in it.
+     */
+    unsigned depth = rootless() ? AT_RECURSIVE : 0;
+    if (!rootless()) {
+        change.attr_set |= MOUNT_ATTR_IDMAP;
+        change.userns_fd = (uint64_t) namespace;
+    }
+    auto_close int tree = open_tree(AT_FDCWD, path, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | depth);
+    if (tree < 0 || mount_setattr(tree, "", AT_EMPTY_PATH | depth, &change, sizeof change) < 0) {
         error_format_errno(err, "make an id-mapped mount of %s", path);
         return -1;
     }

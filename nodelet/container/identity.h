@@ -5,6 +5,7 @@
 #include <sys/types.h>
 
 #include "common/base/error.h"
+#include "common/base/rootless.h"
 
 enum {
     IDENTITY_COUNT = 65536,
@@ -13,13 +14,17 @@ enum {
     IDENTITY_SLOTS = 24000,
 };
 
+/* Without root there is only the one range, that of the namespace which we are in. */
 static inline uid_t identity_root(int slot)
 {
-    return IDENTITY_FIRST + (uid_t)slot * IDENTITY_COUNT;
+    return rootless() ? 0 : IDENTITY_FIRST + (uid_t)slot * IDENTITY_COUNT;
 }
 
 /* A new user namespace whose root is `root` on the host, or -1. It forks: for helpers only. */
 int identity_make_namespace(uid_t root, struct error *err);
+
+/* Gives that range to the new user namespace of a child. */
+bool identity_give(pid_t child, uid_t root, struct error *err);
 
 /* A copy of the mount at `path`, attached nowhere, on which stored owners appear as the same
  * numbers inside `namespace`; or -1. `attributes` are MOUNT_ATTR flags to add. */

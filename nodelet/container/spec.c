@@ -11,9 +11,20 @@ static const char seccomp_text[] = {
 #include "nodelet/container/seccomp.json.inc"
 };
 
+json_t *spec_load(void)
+{
+    return json_loadb(spec_text, sizeof spec_text, JSON_DISABLE_EOF_CHECK, NULL);
+}
+
+const char *spec_seccomp_text(size_t *size)
+{
+    *size = sizeof seccomp_text;
+    return seccomp_text;
+}
+
 bool spec_write(const char *path, const char *shared_size, struct error *err)
 {
-    auto_json json_t *spec = json_loadb(spec_text, sizeof spec_text, JSON_DISABLE_EOF_CHECK, NULL);
+    auto_json json_t *spec = spec_load();
     json_t *seccomp = json_loadb(seccomp_text, sizeof seccomp_text, JSON_DISABLE_EOF_CHECK, NULL);
     if (json_object_set_new(json_object_get(spec, "linux"), "seccomp", seccomp) < 0)
         return error_set(err, ERROR_INTERNAL, "the built-in container configuration is not valid");

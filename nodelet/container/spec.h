@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/base/error.h"
+#include "common/base/json.h"
 
 /* Where the helper lays out what the configuration names: "root", "agent", "users" and "boot_id".
  * The place must exist on every host, be open to the container's root, and hide nothing that the
@@ -11,3 +12,7 @@
 
 /* `shared_size` is the mount option that limits /dev/shm: "size=256m". */
 bool spec_write(const char *path, const char *shared_size, struct error *err);
+
+/* The two files as they are, for a container that is started with no runtime. */
+json_t *spec_load(void);
+const char *spec_seccomp_text(size_t *size);

@@ -42,11 +42,14 @@ struct cgroup {
 
 static int hierarchy_count(void)
 {
-    return unified ? 1 : CONTROLLER_COUNT;
+    return !parents[0] ? 0 : unified ? 1 : CONTROLLER_COUNT;
 }
 
+/* With no groups it is a path that cannot be opened. */
 static char *path_of(const struct cgroup *group, enum controller controller, const char *file)
 {
+    if (hierarchy_count() == 0)
+        return xstrdup("");
     return xasprintf("%s/%s/%s", parents[controller], group->name, file);
 }
 
@@ -148,8 +151,56 @@ bool cgroup_setup(struct error *err)
     return true;
 }
 
+static bool offers_controllers(const char *folder)
+{
+    auto_free char *path = xasprintf("%s/cgroup.subtree_control", folder);
+    auto_free char *list = file_read(path, TABLE_SIZE_MAX, NULL, NULL);
+    return list && strstr(list, "memory") && strstr(list, "pids") &&
+           (strstr(list, "cpu ") || strstr(list, "cpu\n"));
+}
+
+/* On v1 that is our own group. On v2 a group with processes cannot serve, so it is the nearest
+ * above that hands the controllers down. */
+static char *find_delegated(const char *controller, const char *mounts, const char *groups,
+                            struct error *err)
+{
+    auto_free char *root = hierarchy_find_mount(mounts, controller);
+    auto_free char *own = hierarchy_find_own_group(groups, controller ? controller : "");
+    if (!root || !own) {
+        error_format(err, ERROR_UNSUPPORTED, "the %s cgroup controller is not mounted",
+                     controller ? controller : "memory");
+        return NULL;
+    }
+    auto_free char *folder = xasprintf("%s%s", root, own);
+    if (!file_exists(folder))
+        folder[strlen(root)] = '\0';
+    while (!controller && !offers_controllers(folder) && strlen(folder) > strlen(root))
+        *strrchr(folder, '/') = '\0';
+    if (access(folder, W_OK) == 0)
+        return xasprintf("%s/cubicle-%s", folder, paths_home_tag());
+    error_format(err, ERROR_FORBIDDEN, "the control group %s is not yours", folder);
+    return NULL;
+}
+
+bool cgroup_setup_delegated(struct error *err)
+{
+    auto_free char *mounts = file_read("/proc/self/mounts", TABLE_SIZE_MAX, NULL, err);
+    auto_free char *groups = file_read("/proc/self/cgroup", TABLE_SIZE_MAX, NULL, err);
+    auto_free char *legacy_memory = mounts ? hierarchy_find_mount(mounts, "memory") : NULL;
+    unified = !legacy_memory;
+    bool ready = mounts && groups;
+    /* Backwards, since the first parent is what says that there are groups. */
+    for (int i = CONTROLLER_COUNT - 1; ready && i >= 0; i--) {
+        parents[i] = find_delegated(unified ? NULL : controller_names[i], mounts, groups, err);
+        ready = parents[i] && make_group(parents[i], err);
+    }
+    return ready && (!unified || enable_controllers(parents[0], err));
+}
+
 bool cgroup_sweep(bool (*keep)(const char *name), struct error *err)
 {
+    if (hierarchy_count() == 0)
+        return true;
     auto_closedir DIR *dir = opendir(parents[FREEZER]);
     if (!dir)
         return error_from_errno(err, "list %s", parents[FREEZER]);
@@ -200,8 +251,11 @@ static bool limit_unified(const struct cgroup *group, const struct cgroup_limits
 {
     auto_free char *cpu =
         xasprintf("%" PRIu64 " %d", (uint64_t)limits->cpus * CPU_PERIOD_US, CPU_PERIOD_US);
-    return set(group, CPU, "cpu.max", cpu, err) &&
-           set_number(group, MEMORY, "memory.max", limits->memory, err) &&
+    if (limits->cpus && !set(group, CPU, "cpu.max", cpu, err))
+        return false;
+    if (!limits->memory)
+        return true;
+    return set_number(group, MEMORY, "memory.max", limits->memory, err) &&
            (!has(group, MEMORY, "memory.swap.max") ||
             set(group, MEMORY, "memory.swap.max", "0", err));
 }
@@ -211,10 +265,13 @@ static bool limit_legacy(const struct cgroup *group, const struct cgroup_limits 
 {
     /* v1 refuses a quota above an ancestor's, which then is the tighter limit anyway. */
     struct error refusal = {0};
-    if (!set_number(group, CPU, "cpu.cfs_quota_us", (uint64_t)limits->cpus * CPU_PERIOD_US,
+    if (limits->cpus &&
+        !set_number(group, CPU, "cpu.cfs_quota_us", (uint64_t)limits->cpus * CPU_PERIOD_US,
                     &refusal) &&
         refusal.system_errno != EINVAL)
         return error_set(err, refusal.code, "%s", refusal.message);
+    if (!limits->memory)
+        return true;
     const char *with_swap = "memory.memsw.limit_in_bytes";
     return set_number(group, MEMORY, "memory.limit_in_bytes", limits->memory, err) &&
            (has(group, MEMORY, with_swap)
@@ -230,13 +287,15 @@ static bool create_work(void *argument, struct error *err)
         if (!make_group(path, err))
             return false;
     }
-    return set_number(change->group, PIDS, "pids.max", change->limits->processes, err) &&
+    uint32_t processes = change->limits->processes;
+    return (!processes || set_number(change->group, PIDS, "pids.max", processes, err)) &&
            (unified ? limit_unified : limit_legacy)(change->group, change->limits, err);
 }
 
 bool cgroup_create(struct cgroup *group, const struct cgroup_limits *limits, struct error *err)
 {
-    return task_offload(create_work, &(struct change){.group = group, .limits = limits}, err);
+    return hierarchy_count() == 0 ||
+           task_offload(create_work, &(struct change){.group = group, .limits = limits}, err);
 }
 
 static bool enter_work(void *argument, struct error *err)
@@ -258,7 +317,8 @@ bool cgroup_pass_doors(int first, struct error *err)
 
 bool cgroup_enter(struct cgroup *group, pid_t pid, struct error *err)
 {
-    return task_offload(enter_work, &(struct change){.group = group, .pid = pid}, err);
+    return hierarchy_count() == 0 ||
+           task_offload(enter_work, &(struct change){.group = group, .pid = pid}, err);
 }
 
 bool cgroup_open_doors(const struct cgroup *group, int doors[CGROUP_DOORS_MAX], size_t *count,
@@ -339,6 +399,8 @@ static bool remove_work(void *argument, struct error *err)
 
 bool cgroup_remove(struct cgroup *group, struct error *err)
 {
+    if (hierarchy_count() == 0)
+        return true;
     int64_t deadline = deadline_after(SETTLE_TIMEOUT_MS * time_scale());
     struct error cause = {0};
     for (int64_t pause_ms = 2; !task_offload(remove_work, group, &cause);

@@ -8,6 +8,7 @@
 
 struct cgroup;
 
+/* Zero is no limit. */
 struct cgroup_limits {
     uint32_t cpus;
     uint64_t memory;
@@ -16,6 +17,9 @@ struct cgroup_limits {
 
 /* Finds the controllers and makes this home's parent group. Fails if one is missing. */
 bool cgroup_setup(struct error *err);
+/* The same inside a group that has been handed to this user. If neither has been called, machines
+ * have no groups: making, entering and removing one do nothing. */
+bool cgroup_setup_delegated(struct error *err);
 /* Ends and removes every group of this home that `keep` (which may be NULL) does not want. Waits.
  */
 bool cgroup_sweep(bool (*keep)(const char *name), struct error *err);

@@ -74,7 +74,7 @@ bool files_share(const char *source, const char *target, struct error *err)
     if (linkat(AT_FDCWD, source, AT_FDCWD, target, AT_SYMLINK_FOLLOW) == 0)
         return true;
     struct stat status;
-    if ((errno != EXDEV && errno != EMLINK) || stat(source, &status) < 0)
+    if ((errno != EXDEV && errno != EMLINK && errno != EPERM) || stat(source, &status) < 0)
         return error_from_errno(err, "link %s", source);
 
     static pthread_mutex_t importing = PTHREAD_MUTEX_INITIALIZER;

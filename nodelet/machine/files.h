@@ -3,8 +3,8 @@
 
 #include "common/base/error.h"
 
-/* Gives a file that never changes a second name under HOME/node. One on another file system is
- * copied in once, and linked from there. Blocks. */
+/* Gives a file that never changes a second name under HOME/node. One on another file system, or
+ * of another user, is copied in once, and linked from there. Blocks. */
 bool files_share(const char *source, const char *target, struct error *err);
 /* Removes such copies that nothing uses. Only while nothing else is sharing. */
 void files_collect(void);

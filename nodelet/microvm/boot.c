@@ -19,7 +19,7 @@ enum {
 
 static char *kernel_path(void)
 {
-    return xasprintf("%s/kernel/vmlinux", paths_cache());
+    return xasprintf("%s/kernel/vmlinux", paths_cache_with("kernel/vmlinux"));
 }
 
 bool boot_probe(struct error *err)

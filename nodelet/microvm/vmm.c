@@ -5,6 +5,7 @@
 
 #include "common/base/alloc.h"
 #include "common/base/clock.h"
+#include "common/base/rootless.h"
 #include "common/config/paths.h"
 #include "common/loop/stream.h"
 #include "nodelet/machine/cgroup.h"
@@ -118,7 +119,7 @@ static bool spawn(struct machine *machine, struct launch *launch, struct error *
         .errors = console,
         .fds = launch->inherited.fds,
         .fd_count = launch->inherited.count,
-        .environment = ARGV(scale),
+        .environment = ARGV(scale, rootless_environment()),
         .directory = machine->folder,
         .own_session = true,
     };
@@ -199,7 +200,7 @@ bool vmm_run_tool(const char *command, const char *argument, const int *fds, siz
     const struct process_options options = {
         .fds = fds,
         .fd_count = fd_count,
-        .environment = (const char *const[]){NULL},
+        .environment = ARGV(rootless_environment()),
         .directory = paths_home(),
     };
     return process_run(ARGV(program, command, argument), &options, WORK_TIMEOUT_MS * time_scale(),

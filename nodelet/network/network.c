@@ -11,8 +11,8 @@
 #include "common/base/text.h"
 #include "common/config/paths.h"
 #include "common/loop/task.h"
-#include "common/net/guest.h"
 #include "common/rpc/client.h"
+#include "nodelet/network/provider.h"
 
 static struct rpc_client *vswitch;
 static Cube__SwitchStatus *status; /* NULL until the switch has answered */
@@ -81,9 +81,8 @@ static bool open_tap(void *argument, struct error *err)
     return true;
 }
 
-bool network_add_tap(const char *machine_id, int *fd, struct error *err)
+static bool add_tap(const char *machine_id, int *fd, struct error *err)
 {
-    *fd = -1;
     if (!switch_installed())
         return true;
     struct tap tap = {.request.ifr_flags = IFF_TAP | IFF_NO_PI | IFF_VNET_HDR};
@@ -103,7 +102,7 @@ bool network_add_tap(const char *machine_id, int *fd, struct error *err)
     return true;
 }
 
-bool network_add_veth(const char *machine_id, pid_t pid, struct error *err)
+static bool add_veth(const char *machine_id, pid_t pid, struct error *err)
 {
     Cube__SwitchAttach request = CUBE__SWITCH_ATTACH__INIT;
     request.machine_id = (char *)machine_id;
@@ -132,28 +131,15 @@ static void release(void *argument)
     call("Release", &request, NULL, NULL);
 }
 
-void network_release(const char *machine_id)
+static void release_later(const char *machine_id)
 {
     if (vswitch && rpc_client_connected(vswitch))
         task_start(release, xstrdup(machine_id));
 }
 
-void network_describe(Cube__AgentClaim *claim)
+static const char *authority(void)
 {
-    static char *nameservers[] = {GUEST_GATEWAY_TEXT};
-    static Cube__AgentNetwork network;
-    cube__agent_network__init(&network);
-    network.address = GUEST_ADDRESS_TEXT;
-    network.prefix_length = GUEST_PREFIX_LENGTH;
-    network.gateway = GUEST_GATEWAY_TEXT;
-    network.mtu = GUEST_MTU;
-
-    if (!status)
-        return;
-    claim->network = &network;
-    claim->nameservers = nameservers;
-    claim->n_nameservers = ARRAY_SIZE(nameservers);
-    claim->ca_certificates = status->ca_pem;
+    return status ? status->ca_pem : NULL;
 }
 
 static bool serve_log(struct rpc_call *rpc, const void *request, void *context, struct error *err)
@@ -178,6 +164,8 @@ bool network_start(struct rpc_server *server, struct error *err)
     vswitch = rpc_client_new(url, "the switch", err);
     if (!vswitch)
         return false;
+    static const struct network_provider provider = {add_tap, add_veth, release_later, authority};
+    network_provide(&provider);
     rpc_server_add(server, &cube__network__descriptor, methods, ARRAY_SIZE(methods), NULL);
     return true;
 }

@@ -118,6 +118,7 @@ static const struct {
     {"Ping", ping},
     {"Claim", claim},
     {"Exec", call_exec},
+    {"Steer", call_steer},
     {"Metrics", metrics},
     {"ReadLog", read_log},
     {"Sync", sync_root},

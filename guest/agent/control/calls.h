@@ -19,4 +19,5 @@ bool call_reply(struct call *call, const void *body, struct error *err);
 void calls_serve(int fd, const Cube__ChannelOpen *open);
 
 /* The handlers that have a file of their own. */
-call_handler call_exec, call_export, call_extract, call_export_changes, call_list_changes;
+call_handler call_exec, call_steer, call_export, call_extract, call_export_changes,
+    call_list_changes;

@@ -1,17 +1,25 @@
 #include <signal.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 
 #include "common/base/alloc.h"
 #include "common/base/text.h"
-#include "common/loop/loop.h"
 #include "guest/agent/control/calls.h"
 #include "guest/agent/process/command.h"
 #include "guest/agent/system/identity.h"
 
 struct relay {
     struct output_reader reader;
+    struct command *command;
+    int fd;
     bool host_gone;
 };
+
+static struct winsize size_of(const Cube__AgentTerminal *terminal)
+{
+    return (struct winsize){.ws_row = (uint16_t)terminal->rows,
+                            .ws_col = (uint16_t)terminal->columns};
+}
 
 static struct command *start(const Cube__AgentExec *request, struct error *err)
 {
@@ -42,20 +50,35 @@ static struct command *start(const Cube__AgentExec *request, struct error *err)
     program.envs = envs;
     program.n_envs = request->n_environment;
 
+    struct winsize size = request->terminal ? size_of(request->terminal) : (struct winsize){0};
     struct command_options options = {
         .program = &program,
         .account = &account,
+        .terminal = request->terminal ? &size : NULL,
+        .input = request->input,
         .make_directory = request->make_directory,
         .hidden = true,
     };
     return command_start(&options, err);
 }
 
-/* The host sends nothing more, so a readable connection is a closed one. */
-static void on_hang_up(evutil_socket_t fd, short events, void *argument)
+/* What a command no longer reads is dropped, so that the end of the connection is still seen. */
+static bool feed(const void *data, size_t size, void *command, struct error *err)
 {
-    (void)fd, (void)events;
+    (void)err;
+    command_write(command, data, size, NULL);
+    return true;
+}
+
+/* After the input, if there is any, the host sends nothing more but its hanging up. */
+static void follow_host(void *argument)
+{
     struct relay *relay = argument;
+    struct error err;
+    if (channel_receive(relay->fd, feed, relay->command, TASK_FOREVER, &err)) {
+        command_close_input(relay->command, NULL);
+        task_wait_fd(relay->fd, EV_READ, TASK_FOREVER);
+    }
     relay->host_gone = true;
     task_signal_notify(&relay->reader.wake);
 }
@@ -91,17 +114,32 @@ bool call_exec(struct call *call, struct error *err)
     auto_command struct command *command = start(request, err);
     if (!command)
         return false;
-    struct relay relay = {0};
+    struct relay relay = {.command = command, .fd = call->fd};
     output_join(command->output, &relay.reader);
-    struct event *hang_up = event_new(loop_base(), call->fd, EV_READ, on_hang_up, &relay);
-    event_add(hang_up, NULL);
+    struct task_group follower = {0};
+    task_group_start(&follower, follow_host, &relay);
 
     Cube__AgentExecStarted started = CUBE__AGENT_EXEC_STARTED__INIT;
     started.pid = (uint32_t)command->pid;
     bool whole = call_reply(call, &started, err) && relay_events(call->fd, command, &relay, err);
-    event_free(hang_up);
     output_leave(&relay.reader);
     if (!whole && !request->detach)
         command_signal(command, SIGKILL);
+    /* Closing on a host that still sends could cost it the last events. */
+    if (!whole || !request->input)
+        shutdown(call->fd, SHUT_RDWR);
+    task_group_wait(&follower);
     return whole;
+}
+
+bool call_steer(struct call *call, struct error *err)
+{
+    const Cube__AgentSteer *request = call->request;
+    auto_command struct command *command = command_find_hidden((pid_t)request->pid);
+    if (command && request->signal)
+        command_signal(command, (int)request->signal);
+    if (!command || !request->terminal)
+        return true;
+    struct winsize size = size_of(request->terminal);
+    return command_resize(command, &size, err);
 }

@@ -224,6 +224,17 @@ struct command *command_find(const Envd__Selector *selector, struct error *err)
     return NULL;
 }
 
+struct command *command_find_hidden(pid_t pid)
+{
+    struct command *command;
+    TAILQ_FOREACH (command, &running, link)
+        if (command->hidden && command->pid == pid) {
+            command->references++;
+            return command;
+        }
+    return NULL;
+}
+
 bool command_find_ended(const Envd__Selector *selector, pid_t *pid, int *status)
 {
     for (size_t age = 1; selector && age <= MIN(ended_count, ENDED_MAX); age++) {

@@ -46,6 +46,8 @@ struct command {
 struct command *command_start(const struct command_options *options, struct error *err);
 /* A reference to a running command, or NULL with ERROR_NOT_FOUND. */
 struct command *command_find(const Envd__Selector *selector, struct error *err);
+/* A reference to one of the host's, or NULL. */
+struct command *command_find_hidden(pid_t pid);
 /* The pid and status of one that ended a short while ago. */
 bool command_find_ended(const Envd__Selector *selector, pid_t *pid, int *status);
 /* The running command that was started after `previous`, or the first after NULL. */

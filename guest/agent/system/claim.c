@@ -1,6 +1,7 @@
 #include "guest/agent/system/claim.h"
 
 #include <fcntl.h>
+#include <limits.h>
 
 #include "common/base/alloc.h"
 #include "common/base/file.h"
@@ -166,7 +167,10 @@ static bool update_kernel(const Cube__AgentClaim *claim, struct error *err)
           (!claim->wall_ns || machine_set_clock(claim->wall_ns, err)) && machine_thaw(err) &&
           (!claim->network || network_configure(claim->network, err))))
         return false;
-    if (!text_empty(claim->hostname) && sethostname(claim->hostname, strlen(claim->hostname)) < 0)
+    /* A rootless container has its name from the start, and may not change it. */
+    char name[HOST_NAME_MAX + 1] = "";
+    gethostname(name, sizeof(name));
+    if (differs(claim->hostname, name) && sethostname(claim->hostname, strlen(claim->hostname)) < 0)
         return error_from_errno(err, "set the host name to %s", claim->hostname);
     return true;
 }
