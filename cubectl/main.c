@@ -1,5 +1,6 @@
 #include "cubectl/checkpoint/commands.h"
 #include "cubectl/cluster/commands.h"
+#include "cubectl/doctor/commands.h"
 #include "cubectl/network/commands.h"
 #include "cubectl/sandbox/commands.h"
 #include "cubectl/team/commands.h"
@@ -9,8 +10,8 @@
 int main(int argc, char **argv)
 {
     static const struct command *const tables[] = {
-        cluster_commands,  sandbox_commands, checkpoint_commands, team_commands,
-        template_commands, volume_commands,  network_commands,    NULL,
+        cluster_commands, sandbox_commands, checkpoint_commands, team_commands, template_commands,
+        volume_commands,  network_commands, doctor_commands,     NULL,
     };
     return command_main(tables, argc, argv);
 }

@@ -50,7 +50,7 @@ static bool start(struct error *err)
         if (!modules[i](server, err))
             return false;
     }
-    auto_free char *url = rpc_local_url("scheduler");
+    auto_free char *url = rpc_local_url("scheduler/rpc");
     return rpc_server_listen(server, url, err);
 }
 

@@ -1,5 +1,6 @@
 #include "common/config/paths.h"
 
+#include <fcntl.h>
 #include <libgen.h>
 #include <limits.h>
 #include <stdarg.h>
@@ -30,22 +31,35 @@ const char *paths_home(void)
     if (!*home) {
         auto_free char *given = folder_from("CUBE_HOME", ".local/share/cubicle");
         bool system = geteuid() == 0 && text_empty(getenv("CUBE_HOME"));
-        text_copy(home, sizeof(home), system ? "/var/lib/cubicle" : given);
+        text_copy(home, sizeof(home), system ? PATHS_SYSTEM_HOME : given);
     }
     return home;
 }
+
+static char held_cache[32];
 
 const char *paths_cache(void)
 {
     static const char *cache;
     if (!cache)
-        cache = folder_from("CUBE_CACHE", ".cache/cubicle");
-    return cache;
+        cache =
+            geteuid() == 0 && text_empty(getenv("CUBE_CACHE")) && file_exists(PATHS_SYSTEM_CACHE)
+                ? PATHS_SYSTEM_CACHE
+                : folder_from("CUBE_CACHE", ".cache/cubicle");
+    return *held_cache ? held_cache : cache;
+}
+
+void paths_hold_cache(void)
+{
+    folder_make(paths_cache(), 0755, NULL);
+    int folder = open(paths_cache(), O_PATH | O_DIRECTORY | O_CLOEXEC);
+    if (folder >= 0)
+        text_format(held_cache, sizeof(held_cache), "/proc/self/fd/%d", folder);
 }
 
 const char *paths_cache_with(const char *name)
 {
-    static const char shared[] = "/var/cache/cubicle";
+    static const char shared[] = PATHS_SYSTEM_CACHE;
     auto_free char *own = xasprintf("%s/%s", paths_cache(), name);
     auto_free char *packaged = xasprintf("%s/%s", shared, name);
     return !file_exists(own) && file_exists(packaged) ? shared : paths_cache();

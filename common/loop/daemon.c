@@ -12,6 +12,7 @@
 #include "common/base/text.h"
 #include "common/base/version.h"
 #include "common/config/config.h"
+#include "common/config/layout.h"
 #include "common/config/paths.h"
 #include "common/loop/loop.h"
 #include "common/loop/task.h"
@@ -107,6 +108,27 @@ static bool lock_home(struct error *err)
     return true;
 }
 
+/* systemd starts a daemon in its account. Started by root, it enters the account itself. */
+static bool enter_home(struct error *err)
+{
+    enum account account = account_of_program(self.daemon->name);
+    if (geteuid() != 0)
+        return lock_home(err);
+    if (!layout_prepare(account, err) || !lock_home(err))
+        return false;
+    if (account == ACCOUNT_ROOT)
+        return true;
+    if (!account_can_reach(paths_cache(), NULL))
+        paths_hold_cache();
+    struct error cause;
+    auto_free char *templates = xasprintf("%s/templates", paths_cache());
+    if (account_can_reach(paths_home(), &cause) && account_can_enter(paths_cache(), &cause) &&
+        account_can_enter(templates, &cause))
+        return account_enter(account, err);
+    log_warn("running as root, since %s", cause.message);
+    return true;
+}
+
 pid_t daemon_running(const char *name)
 {
     auto_free char *path = paths_in_home("run/%s.lock", name);
@@ -133,17 +155,19 @@ int daemon_main(const struct daemon *daemon, int argc, char **argv)
     self.daemon = daemon;
     const char *option = argc == 2 ? argv[1] : "";
     bool checking = text_equal(option, "--check"), helping = text_equal(option, "--help");
+    bool preparing = text_equal(option, "--prepare");
     self.cleaning = text_equal(option, "--clean");
     if (text_equal(option, "--version")) {
         printf("%s " CUBE_VERSION "\n", daemon->name);
         return 0;
     }
-    if (argc > 1 && !checking && !self.cleaning) {
+    if (argc > 1 && !checking && !preparing && !self.cleaning) {
         fprintf(helping ? stdout : stderr,
-                "usage: %s [--check | --clean | --version]\n\n%s\n"
+                "usage: %s [--check | --prepare | --clean | --version]\n\n%s\n"
                 "It reads $CUBE_HOME/cubicle.conf and logs to standard error.\n\n"
-                "  --check  read the settings and exit\n"
-                "  --clean  remove what it left running or set up on this machine, and exit\n",
+                "  --check    read the settings and exit\n"
+                "  --prepare  the same, and as root give its account the files that it needs\n"
+                "  --clean    remove what it left running or set up on this machine, and exit\n",
                 daemon->name, daemon->summary);
         return helping ? 0 : 2;
     }
@@ -155,10 +179,12 @@ int daemon_main(const struct daemon *daemon, int argc, char **argv)
     unsetenv("NOTIFY_SOCKET");
     struct error err = {0};
     auto_free char *settings = paths_in_home("cubicle.conf");
-    if (!config_load(settings, &err) || (daemon->configure && !daemon->configure(&err)) ||
-        (!checking && !lock_home(&err))) {
+    bool serving = !checking && !preparing;
+    if (!config_load(settings, &err) || (serving && !enter_home(&err)) ||
+        (daemon->configure && !daemon->configure(&err)) ||
+        (preparing && !layout_prepare(account_of_program(daemon->name), &err))) {
         fail(&err);
-    } else if (!checking) {
+    } else if (serving) {
         prepare_process();
         task_start(start, NULL);
         loop_run();

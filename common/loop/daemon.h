@@ -21,7 +21,8 @@ struct daemon {
 };
 
 /* The whole of main: options, log, config file, descriptor limit, signals, a lock so that one
- * instance uses a home, and the loop. Readiness goes to $NOTIFY_SOCKET as systemd defines it. */
+ * instance uses a home, its account if it has one, and the loop. Readiness goes to $NOTIFY_SOCKET
+ * as systemd defines it. */
 int daemon_main(const struct daemon *daemon, int argc, char **argv);
 
 /* The pid of the daemon of this name that uses this home, or 0. Not for a daemon to ask of itself:

@@ -6,6 +6,8 @@
 #include "common/base/alloc.h"
 #include "common/base/clock.h"
 #include "common/base/log.h"
+#include "common/base/text.h"
+#include "common/config/layout.h"
 #include "common/loop/task.h"
 #include "common/rpc/address.h"
 
@@ -18,7 +20,7 @@ enum {
 struct listener {
     nng_socket socket;
     nng_listener handle;
-    char *address;
+    char *address, *url;
     int folder;
 };
 
@@ -44,6 +46,12 @@ static bool accepts(const struct listener *listener)
     return accepted != before;
 }
 
+static bool admit_callers(const char *url, struct error *err)
+{
+    const char *path = text_after(url, "ipc://");
+    return !path || layout_apply(path, err);
+}
+
 static void keep_listening(void *argument)
 {
     struct listener *listener = argument;
@@ -55,6 +63,9 @@ static void keep_listening(void *argument)
         nng_listener_close(listener->handle);
         while (nng_listen(listener->socket, listener->address, &listener->handle, 0) != 0)
             task_sleep(PROBE_STEP_MS);
+        struct error err;
+        if (!admit_callers(listener->url, &err))
+            log_error("%s", err.message);
     }
 }
 
@@ -69,6 +80,7 @@ bool rpc_listener_start(nng_socket socket, const char *url, struct error *err)
         close_fd(&listener.folder);
         return error_set(err, ERROR_INTERNAL, "listen on %s: %s", url, nng_strerror(failure));
     }
+    listener.url = xstrdup(url);
     task_start(keep_listening, xmemdup(&listener, sizeof(listener)));
-    return true;
+    return admit_callers(url, err);
 }

@@ -9,12 +9,14 @@
 #include "common/base/file.h"
 #include "common/base/text.h"
 #include "common/config/config.h"
+#include "common/config/layout.h"
 #include "common/config/paths.h"
 #include "common/loop/daemon.h"
 #include "common/loop/process.h"
 #include "cubectl/cluster/credentials.h"
 #include "cubectl/cluster/local.h"
 #include "cubectl/cluster/service.h"
+#include "cubectl/cluster/systemd.h"
 #include "cubectl/frame/client.h"
 #include "cubectl/frame/output.h"
 
@@ -23,9 +25,7 @@ enum {
     READY_RETRY_MS = 20
 };
 
-/* Each needs only those before it. */
-static const char *const programs[] = {"cube-scheduler", "cube-vswitch", "cube-nodelet",
-                                       "cube-proxy", "cube-api"};
+static const char *const *const programs = service_programs;
 
 static bool is_built(const char *program)
 {
@@ -33,8 +33,7 @@ static bool is_built(const char *program)
     return file_exists(path);
 }
 
-/* Makes the home, and keeps any other `up` or `down` out of it until this process ends. */
-static bool enter_home(struct error *err)
+static bool make_home(struct error *err)
 {
     if (geteuid() != 0)
         return error_set(err, ERROR_FORBIDDEN,
@@ -42,15 +41,22 @@ static bool enter_home(struct error *err)
     auto_free char *run = paths_in_home("run");
     auto_free char *log = paths_in_home("log");
     auto_free char *settings = paths_in_home("cubicle.conf");
-    if (!folder_make(paths_home(), 0711, err) || !folder_make(run, 0700, err) ||
+    if (!folder_make(paths_home(), 0711, err) || !folder_make(run, 0711, err) ||
         !folder_make(log, 0700, err))
         return false;
-    int lock = open(log, O_RDONLY | O_CLOEXEC);
-    if (lock < 0 || flock(lock, LOCK_EX) < 0)
-        return error_from_errno(err, "lock %s", log);
     setenv("CUBE_HOME", paths_home(), true);
     setenv("CUBE_CACHE", paths_cache(), true);
     return config_load(settings, err);
+}
+
+/* Makes the home, and keeps any other `up` or `down` out of it until this process ends. */
+static bool enter_home(struct error *err)
+{
+    if (!make_home(err))
+        return false;
+    auto_free char *log = paths_in_home("log");
+    int lock = open(log, O_RDONLY | O_CLOEXEC);
+    return (lock >= 0 && flock(lock, LOCK_EX) == 0) || error_from_errno(err, "lock %s", log);
 }
 
 /* Runs one of the scripts that fill the cache, with its progress on our standard error. */
@@ -66,6 +72,10 @@ static bool make_cached(const char *script, const char *argument, struct error *
 
 static bool prepare_guest(struct error *err)
 {
+    const char *from_package = "../../lib/cubicle/seed-cache";
+    auto_free char *seeder = paths_data(from_package);
+    if (file_exists(seeder))
+        return make_cached(from_package, NULL, err);
     bool microvm = cpu_offers_kvm() && !text_equal(config_peek("node", "backend"), "container");
     return make_cached("guest/templates/build", "base", err) &&
            (!microvm || make_cached("guest/kernel/build", NULL, err));
@@ -97,18 +107,9 @@ static bool start_services(struct error *err)
         return false;
     if (!credentials_prepare(config_peek("api", "domain"), err))
         return false;
-    for (size_t i = 0; i < ARRAY_SIZE(programs); i++)
+    for (size_t i = 0; i < SERVICE_COUNT; i++)
         if (is_built(programs[i]) && !daemon_running(programs[i]) &&
             !service_start(programs[i], err))
-            return false;
-    return true;
-}
-
-static bool check_settings(struct error *err)
-{
-    auto_free char *settings = paths_in_home("cubicle.conf");
-    for (size_t i = 0; i < ARRAY_SIZE(programs) && file_exists(settings); i++)
-        if (is_built(programs[i]) && !service_check(programs[i], err))
             return false;
     return true;
 }
@@ -116,10 +117,10 @@ static bool check_settings(struct error *err)
 /* Goes on after a failure, and reports the first. */
 static bool stop_services(bool clean, struct error *err)
 {
-    bool stopped = true;
-    for (size_t i = ARRAY_SIZE(programs); i-- > 0;)
+    bool stopped = !systemd_manages_home() || systemd_stop_all(err);
+    for (size_t i = SERVICE_COUNT; i-- > 0;)
         stopped &= service_stop(programs[i], stopped ? err : NULL);
-    for (size_t i = ARRAY_SIZE(programs); clean && i-- > 0;)
+    for (size_t i = SERVICE_COUNT; clean && i-- > 0;)
         stopped &= !is_built(programs[i]) || service_clean(programs[i], stopped ? err : NULL);
     local_forget();
     return stopped;
@@ -130,9 +131,12 @@ static bool up(struct invocation *call, struct error *err)
     int64_t port = 0;
     if (!invocation_int(call, "port", 1, UINT16_MAX - 3, &port, err) || !enter_home(err))
         return false;
+    if (systemd_manages_home() && call->option_count > 0)
+        return error_set(err, ERROR_INVALID,
+                         "systemd runs this cluster, so set that in " SYSTEMD_SETTINGS);
     auto_json json_t *earlier = local_environment(NULL);
     auto_json json_t *sandbox = NULL;
-    if (!local_settle(port, invocation_option(call, "backend"), err) || !check_settings(err) ||
+    if (!local_settle(port, invocation_option(call, "backend"), err) || !service_check_all(err) ||
         !start_services(err) || !try_a_sandbox(&sandbox, err)) {
         /* A cluster that was up keeps its sandboxes, whatever is wrong now. */
         if (!earlier)
@@ -151,6 +155,19 @@ static bool up(struct invocation *call, struct error *err)
     return true;
 }
 
+/* It takes no lock, since systemd runs it while an `up` waits. */
+static bool prepare(struct invocation *call, struct error *err)
+{
+    (void)call;
+    if (!make_home(err) || !service_check_all(err) || !local_settle(0, NULL, err) ||
+        !credentials_prepare(config_peek("api", "domain"), err))
+        return false;
+    for (size_t i = 0; i < SERVICE_COUNT; i++)
+        if (!layout_prepare(account_of_program(programs[i]), err))
+            return false;
+    return true;
+}
+
 static bool down(struct invocation *call, struct error *err)
 {
     (void)call;
@@ -165,9 +182,10 @@ static bool status(struct invocation *call, struct error *err)
     if (access(run, X_OK) < 0 && errno != ENOENT)
         return error_from_errno(err, "look in %s", run);
     auto_json json_t *rows = json_array();
-    for (size_t i = 0; i < ARRAY_SIZE(programs); i++) {
+    for (size_t i = 0; i < SERVICE_COUNT; i++) {
         pid_t pid = daemon_running(programs[i]);
-        auto_free char *log = paths_in_home("log/%s.log", programs[i]);
+        auto_free char *log = systemd_manages_home() ? xasprintf("journalctl -u %s", programs[i])
+                                                     : paths_in_home("log/%s.log", programs[i]);
         json_array_append_new(rows, json_pack("{ss ss so so}", "program", programs[i], "state",
                                               pid ? "running" : "stopped", "pid",
                                               pid ? json_integer(pid) : json_null(), "log",
@@ -209,6 +227,8 @@ static const struct command_option up_options[] = {
 const struct command cluster_commands[] = {
     {"up", "", "Start a cluster on this machine, or restart the daemons that died", up, up_options,
      "up --port 9000"},
+    {"prepare", "", "Check the settings, renew the certificate and set owners, but start nothing",
+     prepare, NULL, NULL},
     {"down", "", "Stop the cluster and its running sandboxes; stored data stays", down, NULL, NULL},
     {"status", "", "Show the daemons; exit with 1 unless all run", status, NULL, NULL},
     {"env", "", "Print the variables that point the E2B SDKs at the cluster", env, NULL, NULL},

@@ -6,6 +6,7 @@
 #include "common/base/cleanup.h"
 #include "common/base/file.h"
 #include "common/base/text.h"
+#include "common/config/layout.h"
 #include "common/config/paths.h"
 #include "common/tls/certificate.h"
 
@@ -72,5 +73,6 @@ bool credentials_prepare(const char *domain, struct error *err)
     auto_free char *folder = paths_in_home("tls");
     auto_cleanup(certificate_clear) struct certificate authority = {0};
     return folder_make(folder, 0755, err) && prepare_authority(&authority, err) &&
-           prepare_server(&authority, domain, err) && prepare_bundle(err);
+           prepare_server(&authority, domain, err) && prepare_bundle(err) &&
+           layout_prepare(ACCOUNT_ROOT, err);
 }

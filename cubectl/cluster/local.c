@@ -71,6 +71,23 @@ void local_forget(void)
     unlink(path);
 }
 
+char *local_setting(const char *section, const char *key)
+{
+    auto_json json_t *record = load_record();
+    auto_free char *variable = config_variable(section, key);
+    const char *value = record ? json_get_text(record, variable) : config_peek(section, key);
+    for (size_t i = 0; !value && i < ARRAY_SIZE(addresses); i++)
+        if (text_equal(addresses[i].section, section) && text_equal(addresses[i].key, key))
+            return xasprintf("%s:%d", addresses[i].host, DEFAULT_PORT + addresses[i].port_offset);
+    return xstrdup(value ? value : "");
+}
+
+bool local_runs(const char *program)
+{
+    (void)program;
+    return true;
+}
+
 json_t *local_environment(struct error *err)
 {
     auto_free char *key_path = paths_in_home("admin.key");

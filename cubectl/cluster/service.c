@@ -14,12 +14,16 @@
 #include "common/config/paths.h"
 #include "common/loop/daemon.h"
 #include "common/loop/process.h"
+#include "cubectl/cluster/systemd.h"
 
 enum {
     START_TIMEOUT_MS = 300000,
     STOP_TIMEOUT_MS = 30000,
     NOTICE_NAME_SIZE = 32
 };
+
+const char *const service_programs[] = {"cube-scheduler", "cube-vswitch", "cube-nodelet",
+                                        "cube-proxy",     "cube-api",     NULL};
 
 /* A socket for a daemon's readiness notice, named in NOTIFY_SOCKET. */
 static int listen_for_notice(void)
@@ -73,9 +77,14 @@ static pid_t launch(const char *program, const char *option, struct error *err)
     return -1;
 }
 
-bool service_check(const char *program, struct error *err)
+bool service_check_all(struct error *err)
 {
-    return launch(program, "--check", err) > 0;
+    auto_free char *settings = paths_in_home("cubicle.conf");
+    auto_free char *logs = paths_in_home("log");
+    for (size_t i = 0; i < SERVICE_COUNT && file_exists(settings); i++)
+        if (!folder_make(logs, 0700, err) || launch(service_programs[i], "--check", err) < 0)
+            return false;
+    return true;
 }
 
 bool service_clean(const char *program, struct error *err)
@@ -85,6 +94,8 @@ bool service_clean(const char *program, struct error *err)
 
 bool service_start(const char *program, struct error *err)
 {
+    if (systemd_manages_home())
+        return systemd_start(program, err);
     pid_t pid = launch(program, NULL, err);
     auto_free char *path = paths_in_home("run/%s.pid", program);
     auto_free char *text = xasprintf("%d\n", pid);

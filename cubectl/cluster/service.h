@@ -3,9 +3,17 @@
 
 #include "common/base/error.h"
 
-/* Whether it accepts its settings. */
-bool service_check(const char *program, struct error *err);
-/* Returns once it serves, with its pid in HOME/run/PROGRAM.pid and its log in HOME/log. */
+enum {
+    SERVICE_COUNT = 5
+};
+
+/* Each needs only those before it. It ends with NULL. */
+extern const char *const service_programs[SERVICE_COUNT + 1];
+
+/* Whether every one accepts the settings. */
+bool service_check_all(struct error *err);
+/* Returns once it serves. Unless systemd runs it, its pid is in HOME/run/PROGRAM.pid and its log in
+ * HOME/log. */
 bool service_start(const char *program, struct error *err);
 /* Returns once it has ended. One that is not running is a success. */
 bool service_stop(const char *program, struct error *err);

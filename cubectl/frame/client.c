@@ -50,6 +50,11 @@ static bool prepare(struct error *err)
     return settings && (curl || error_set(err, ERROR_INTERNAL, "cannot start libcurl"));
 }
 
+bool client_is_configured(void)
+{
+    return prepare(NULL);
+}
+
 static long reply_status(void)
 {
     long status = 0;

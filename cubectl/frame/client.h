@@ -37,5 +37,7 @@ char *client_path(const char *format, ...) printf_like(1, 2);
 
 /* Uses the cluster in $CUBE_HOME whatever the environment says. */
 void client_use_local(void);
+/* Whether there is a cluster to call. */
+bool client_is_configured(void);
 /* Where a sandbox's port is reached, given the SDK's headers. A heap string. */
 char *client_sandbox_url(const json_t *sandbox, int port);

@@ -4,6 +4,7 @@
 #include "common/base/clock.h"
 #include "common/base/text.h"
 #include "common/channel/tunnel.h"
+#include "common/config/layout.h"
 #include "nodelet/checkpoint/checkpoint.h"
 #include "nodelet/sandbox/lifecycle.h"
 #include "nodelet/sandbox/monitor.h"
@@ -184,5 +185,5 @@ bool service_listen_tunnel(struct error *err)
     int listener = stream_listen(path, err);
     if (listener >= 0)
         stream_serve(listener, serve_tunnel, NULL);
-    return listener >= 0;
+    return listener >= 0 && layout_apply(path, err);
 }

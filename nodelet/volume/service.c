@@ -5,6 +5,7 @@
 #include "common/base/alloc.h"
 #include "common/base/file.h"
 #include "common/channel/channel.h"
+#include "common/config/layout.h"
 #include "common/config/paths.h"
 #include "nodelet/volume/files.h"
 #include "nodelet/volume/image.h"
@@ -146,7 +147,7 @@ bool volumes_start(struct rpc_server *server, struct error *err)
     volume_images_unmount();
     auto_free char *path = paths_in_home(SOCKET);
     int listener = stream_listen(path, err);
-    if (listener < 0)
+    if (listener < 0 || !layout_apply(path, err))
         return false;
     stream_serve(listener, serve_content, NULL);
     rpc_server_add(server, &cube__node_volumes__descriptor, methods, ARRAY_SIZE(methods), NULL);

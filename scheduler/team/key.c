@@ -1,5 +1,8 @@
 #include "scheduler/team/key.h"
 
+#include <fcntl.h>
+#include <sys/stat.h>
+
 #include "common/base/alloc.h"
 #include "common/base/clock.h"
 #include "common/base/file.h"
@@ -160,6 +163,14 @@ static const struct rpc_method methods[] = {
     {"RenameKey", serve_rename},          {"DeleteKey", serve_delete},
 };
 
+/* In place, since the folder is root's. */
+static bool rewrite(const char *path, const char *text, struct error *err)
+{
+    auto_close int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    return (fd >= 0 && file_write_all(fd, text, strlen(text)) && fsync(fd) == 0) ||
+           error_from_errno(err, "write %s", path);
+}
+
 static bool ensure_admin_key(struct error *err)
 {
     auto_free char *path = paths_in_home("admin.key");
@@ -167,11 +178,12 @@ static bool ensure_admin_key(struct error *err)
     if (!store_read_int(SQL("SELECT count(*) FROM api_keys WHERE team = ?", TEAM_DEFAULT), &keys,
                         err))
         return false;
-    if (keys > 0 && file_exists(path))
+    struct stat status;
+    if (keys > 0 && stat(path, &status) == 0 && status.st_size > 0)
         return true;
 
     /* The file is written last, so after a crash on the way this all happens again. */
-    if (!tree_remove(path, err))
+    if (!rewrite(path, "", err))
         return false;
     Cube__ApiKey key = CUBE__API_KEY__INIT;
     key.id = ADMIN_KEY_ID;
@@ -182,7 +194,7 @@ static bool ensure_admin_key(struct error *err)
     if (!issue(&key, secret, err))
         return false;
     auto_free char *line = xasprintf("%s\n", secret);
-    return file_replace(path, line, strlen(line), 0600, err);
+    return rewrite(path, line, err);
 }
 
 bool keys_start(struct rpc_server *server, struct error *err)
