@@ -86,7 +86,7 @@ Cube__ForkResults *fork_sandbox(const Cube__ForkRequest *request, struct error *
     auto_message Cube__ForkResults *results = xnew(Cube__ForkResults);
     cube__fork_results__init(results);
     struct fork fork = {.request = request, .results = results};
-    checkpoint_hold(fork.id);
+    checkpoint_hold(fork.id, NULL);
     bool saved = save_parent(&fork, err);
     if (saved) {
         results->results = xcalloc(request->count, sizeof(void *));

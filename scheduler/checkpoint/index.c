@@ -18,9 +18,18 @@ static const char *const schema[] = {
     "CREATE TABLE heads ("
     "  sandbox TEXT PRIMARY KEY REFERENCES sandboxes ON DELETE CASCADE, checkpoint TEXT);"
     "CREATE INDEX heads_by_checkpoint ON heads (checkpoint)",
+    /* A sandbox's first head stays in its history, however far it is rolled back. */
+    "ALTER TABLE heads ADD COLUMN earliest TEXT;"
+    "UPDATE heads SET earliest = checkpoint;"
+    "CREATE INDEX heads_by_earliest ON heads (earliest)",
 };
 
 #define SELECT_CHECKPOINTS "SELECT record, name, parent FROM checkpoints "
+
+struct hold {
+    char id[CHECKPOINT_ID_SIZE];
+    char *team;
+};
 
 static struct table held;
 
@@ -29,15 +38,20 @@ bool checkpoint_index_open(struct error *err)
     return store_migrate("checkpoint", schema, ARRAY_SIZE(schema), err);
 }
 
-void checkpoint_hold(char id[CHECKPOINT_ID_SIZE])
+void checkpoint_hold(char id[CHECKPOINT_ID_SIZE], const char *team)
 {
     random_id(id, CHECKPOINT_ID_SIZE);
-    table_put(&held, id, &held);
+    struct hold *hold = xnew(struct hold);
+    text_copy(hold->id, sizeof hold->id, id);
+    hold->team = team ? xstrdup(team) : NULL;
+    table_put(&held, id, hold);
 }
 
 void checkpoint_release(const char *id)
 {
+    auto_free struct hold *hold = table_get(&held, id);
     table_remove(&held, id);
+    free(hold->team);
 }
 
 bool checkpoint_is_wanted(const char *id)
@@ -72,6 +86,9 @@ bool checkpoint_remove(const char *id, struct error *err)
             id),
         SQL("UPDATE heads SET checkpoint = (SELECT parent FROM checkpoints WHERE id = ?1) "
             "WHERE checkpoint = ?1",
+            id),
+        SQL("UPDATE heads SET earliest = (SELECT parent FROM checkpoints WHERE id = ?1) "
+            "WHERE earliest = ?1",
             id),
         SQL("DELETE FROM checkpoints WHERE id = ?", id),
     };
@@ -126,7 +143,21 @@ bool checkpoint_head(const char *sandbox, char head[CHECKPOINT_ID_SIZE], struct 
 
 bool checkpoint_count(const char *team, int64_t *count, struct error *err)
 {
-    return store_read_int(SQL("SELECT count(*) FROM checkpoints WHERE team = ?", team), count, err);
+    /* One that is held may be stored already, and must count once. */
+    auto_free char *ids = xstrdup("");
+    int64_t coming = 0;
+    const struct hold *hold;
+    table_foreach (hold, &held) {
+        if (!hold->team || !text_equal(hold->team, team))
+            continue;
+        auto_free char *others = take_pointer(&ids);
+        ids = xasprintf("%s %s", others, hold->id);
+        coming++;
+    }
+    return store_read_int(
+        SQL("SELECT count(*) + ? FROM checkpoints WHERE team = ? AND NOT instr(?, id)", coming,
+            team, ids),
+        count, err);
 }
 
 static Cube__CheckpointPage *read_page(const struct store_statement *statement, size_t limit,
@@ -172,10 +203,11 @@ Cube__CheckpointPage *checkpoint_history(const char *sandbox, struct error *err)
         return NULL;
     Cube__CheckpointPage *page = read_page(
         SQL("WITH RECURSIVE line (id) AS ("
-            "  SELECT id FROM checkpoints WHERE sandbox = ? OR id = ?"
+            "  SELECT id FROM checkpoints WHERE sandbox = ?1"
+            "  UNION SELECT earliest FROM heads WHERE sandbox = ?1"
             "  UNION SELECT parent FROM checkpoints JOIN line USING (id)) " SELECT_CHECKPOINTS
             "WHERE id IN line ORDER BY rowid",
-            sandbox, head),
+            sandbox),
         SIZE_MAX, err);
     if (page)
         page->head = xstrdup(head);

@@ -14,8 +14,9 @@ enum {
 bool checkpoint_index_open(struct error *err);
 
 /* Chooses the id of a checkpoint that a node is about to make, and keeps it from being collected
- * until checkpoint_release, whether it is added or not. */
-void checkpoint_hold(char id[CHECKPOINT_ID_SIZE]);
+ * until checkpoint_release, whether it is added or not. Meanwhile it counts as one of `team`'s,
+ * unless that is NULL. */
+void checkpoint_hold(char id[CHECKPOINT_ID_SIZE], const char *team);
 void checkpoint_release(const char *id);
 bool checkpoint_is_wanted(const char *id);
 
@@ -26,13 +27,16 @@ bool checkpoint_add(const Cube__Checkpoint *checkpoint, const char *call_key, st
 bool checkpoint_remove(const char *id, struct error *err);
 /* A statement for the store. It does nothing if the checkpoint is gone. */
 #define CHECKPOINT_SET_HEAD(sandbox, checkpoint)                                                   \
-    SQL("REPLACE INTO heads SELECT ?, id FROM checkpoints WHERE id = ?", sandbox, checkpoint)
+    SQL("INSERT INTO heads SELECT ?, id, id FROM checkpoints WHERE id = ? "                        \
+        "ON CONFLICT DO UPDATE SET checkpoint = excluded.checkpoint",                              \
+        sandbox, checkpoint)
 
 /* By name or id, as name.h describes. */
 Cube__Checkpoint *checkpoint_find(const char *team, const char *text, struct error *err);
 Cube__Checkpoint *checkpoint_find_by_call(const char *sandbox, const char *call_key);
 /* "" if the sandbox has none. */
 bool checkpoint_head(const char *sandbox, char head[CHECKPOINT_ID_SIZE], struct error *err);
+/* With those that are being taken. */
 bool checkpoint_count(const char *team, int64_t *count, struct error *err);
 Cube__CheckpointPage *checkpoint_list(const Cube__CheckpointQuery *query, struct error *err);
 Cube__CheckpointPage *checkpoint_history(const char *sandbox, struct error *err);

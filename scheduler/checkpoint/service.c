@@ -76,7 +76,7 @@ static bool serve_create(struct rpc_call *call, const void *message, void *conte
         !admit(request->ref->team, request->name, &name, err))
         return false;
     char id[CHECKPOINT_ID_SIZE];
-    checkpoint_hold(id);
+    checkpoint_hold(id, request->ref->team);
     bool added =
         take_and_add(record, id, name.full, request->files_only, rpc_idempotency_key(call), err);
     checkpoint_release(id);

@@ -93,9 +93,16 @@ bool lifecycle_pause(struct record *record, bool files_only, struct error *err)
     Cube__NodePauseRequest request = CUBE__NODE_PAUSE_REQUEST__INIT;
     request.sandbox_id = record->sandbox->spec->id;
     request.files_only = files_only;
+    record_reserve(record);
     auto_message Cube__NodeSandbox *paused = NULL;
-    return call_node(record, "Pause", &request, &paused, err) &&
-           save_paused(record, paused->memory_kept, err);
+    if (!call_node(record, "Pause", &request, &paused, err))
+        return false;
+    if (save_paused(record, paused->memory_kept, err))
+        return true;
+    /* The pause may have taken the last of the disk. If this fails too, a heartbeat settles it. */
+    Cube__NodeSandboxRef ref = node_ref(record);
+    call_node(record, "Resume", &ref, NULL, &(struct error){0});
+    return false;
 }
 
 bool lifecycle_resume(struct record *record, int64_t timeout_ms, const Cube__Lifecycle *lifecycle,

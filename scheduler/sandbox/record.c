@@ -44,7 +44,9 @@ static void charge_for_state(struct record *record)
 
 void record_reserve(struct record *record)
 {
-    charge(record, usage_of_spec(record->sandbox->spec));
+    struct usage both = usage_of_spec(record->sandbox->spec);
+    both.paused = 1;
+    charge(record, both);
 }
 
 static int64_t time_until_due(const struct record *record)

@@ -71,7 +71,8 @@ bool record_save_with(struct record *record, const Cube__Sandbox *next,
                       const struct store_statement *also, struct error *err);
 /* Waits. The record stays readable until it is unlocked. */
 bool record_remove(struct record *record, struct error *err);
-/* Has a paused sandbox hold its share of capacity until the record is saved or unlocked. */
+/* For a pause or resume, which may end either way: the sandbox counts both as running and as paused
+ * until the record is saved or unlocked. */
 void record_reserve(struct record *record);
 
 /* Every struct record by id, for table_foreach; those still starting too. */

@@ -66,6 +66,17 @@ def test_concurrent_creates_stop_exactly_at_the_quota(team, limit):
     team.call("POST", f"/sandboxes/{first}/resume", {"timeout": 3600})
 
 
+@pytest.mark.parametrize("action, quota", [("pause", "paused"), ("snapshots", "snapshots")])
+def test_concurrent_pauses_and_snapshots_stop_exactly_at_the_quota(team, limit, action, quota):
+    paths = [f"/sandboxes/{team.create()}/{action}" for _ in range(5)]
+    limit(**{quota: 2})
+    with ThreadPoolExecutor(len(paths)) as pool:
+        replies = list(pool.map(lambda path: team.send("POST", path), paths))
+    assert [reply.status_code for reply in replies if not reply.is_success] == [429] * 3
+    for snapshot in team.call("GET", "/snapshots"):
+        team.call("DELETE", f"/snapshots/{snapshot['id']}")
+
+
 def test_each_quota_is_named_when_it_refuses(team, limit):
     box, other = team.create(), team.create()
     usage = team.call("GET", f"/teams/{team.team}")["usage"]
