@@ -56,9 +56,9 @@ def pytest_runtest_makereport():
 
 
 @contextlib.contextmanager
-def _cluster_in_environment(option, **settings):
+def _cluster_in_environment(option, kind=Cluster, **settings):
     with (
-        Cluster(option.backend, option.sanitize, **settings) as cluster,
+        kind(option.backend, option.sanitize, **settings) as cluster,
         mock.patch.dict(os.environ, cluster.sdk_env),
     ):
         _running.append(cluster)

@@ -1,4 +1,4 @@
-"""Restarts, crashes and damage around the saved state of a microVM."""
+"""Restarts, crashes, power cuts, full disks and damage around saved state."""
 
 import itertools
 import random
@@ -6,24 +6,37 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from harness import PROGRAMS, ROOT, scaled, wait_until
-from harness.keeper import Keeper, Snapshot
+from harness.keeper import Keeper
+from harness.own_disk import OwnDiskCluster
 
-pytestmark = [pytest.mark.only("microvm", "containers' memory is not saved"), pytest.mark.slow]
+microvm_only = pytest.mark.only("microvm", "it looks at the VMM or at its files")
 
 
 @pytest.fixture(scope="module")
 def own_cluster(new_module_cluster):
-    return new_module_cluster(CUBE_NODE_POOL="0")
+    return new_module_cluster(kind=OwnDiskCluster, CUBE_NODE_POOL="0")
 
 
 @pytest.fixture
 def cluster(own_cluster):
-    """It has no sandbox."""
+    """It has no sandbox and no snapshot."""
     own_cluster.up()
-    for sandbox in own_cluster.api("GET", "/v2/sandboxes").json():
-        own_cluster.api("DELETE", f"/sandboxes/{sandbox['sandboxID']}")
-    wait_until(lambda: not vmm_pids(own_cluster), "earlier sandboxes to end")
+    clear(own_cluster)
     return own_cluster
+
+
+def in_node(cluster, script):
+    return cluster.shell(f'cd "$CUBE_HOME/node"; {script}').split()
+
+
+def clear(cluster):
+    for sandbox in cluster.api("GET", "/v2/sandboxes").json():
+        cluster.api("DELETE", f"/sandboxes/{sandbox['sandboxID']}")
+    while snapshots := cluster.api("GET", "/snapshots").json():
+        for snapshot in snapshots:
+            cluster.api("DELETE", f"/snapshots/{snapshot['id']}")
+    left = "find machines sandboxes checkpoints scratch -mindepth 1 -maxdepth 1"
+    wait_until(lambda: not in_node(cluster, left), "all saved state to be collected")
 
 
 def vmm_pids(cluster):
@@ -38,6 +51,8 @@ def restart_daemons(cluster):
     cluster.up()
 
 
+@pytest.mark.slow
+@microvm_only
 def test_a_paused_sandbox_holds_no_tap_and_survives_a_restart_of_every_daemon(cluster):
     def taps():
         return set(cluster.shell("ip -o tuntap list | cut -d: -f1").split())
@@ -53,6 +68,7 @@ def test_a_paused_sandbox_holds_no_tap_and_survives_a_restart_of_every_daemon(cl
     keeper.cycle(0, meanwhile)
 
 
+@pytest.mark.slow
 def test_a_jupyter_variable_survives_a_restart_and_100_pauses(cluster):
     from e2b_code_interpreter import Sandbox
 
@@ -71,27 +87,45 @@ def test_a_jupyter_variable_survives_a_restart_and_100_pauses(cluster):
             assert cell("cycles += 20; cycles") == str(cycle)
 
 
-def interrupt(keeper, action, step):
-    """Kills the VMM at that step of the action. Returns the reply, and whether it got so far."""
+def interrupt(keeper, pid, action, step):
+    """Kills a process at that step of the action. Returns the reply, and whether it got so far."""
     cluster = keeper.cluster
-    pid = wait_until(lambda: len(pids := vmm_pids(cluster)) == 1 and pids[0], "a single VMM")
-    report = cluster.home / f"kill-at-{action}-{step}"
+    report = '"$CUBE_HOME/kill-at"'
     tracer = cluster.shell(
-        f"{ROOT}/build/tools/kill-at {pid} {step} >{report} 2>&1 & echo $!"
+        f"{ROOT}/build/tools/kill-at {pid} {step} >{report} 2>&1 & echo $!\n"
+        f"until [ -s {report} ]; do sleep 0.01; done; grep -q ready {report}"
     ).strip()
-    assert wait_until(lambda: report.exists() and report.read_text()).startswith("ready")
+
+    def stop_tracing():
+        cluster.shell(f"kill {tracer} || true")
+
     with ThreadPoolExecutor() as threads:
         call = threads.submit(keeper.post, action)
-        wait_until(lambda: call.done() or "killed" in report.read_text(), action)
-        cluster.shell(
-            f"kill {tracer} 2>/dev/null || true; while [ -e /proc/{tracer} ]; do sleep 0.1; done"
-        )
-        killed = "killed" in report.read_text()
+        call.add_done_callback(lambda _: stop_tracing())
+        outcome = cluster.shell(f"tail --pid {tracer} -s {scaled(0.02)} -f {report}; rm {report}")
+        killed = "killed" in outcome
+        if killed:
+            cluster.up()
         reply = call.result()
-    print(step, report.read_text().splitlines()[-1], reply.status_code, reply.text[:200])
+    print(step, outcome.splitlines()[-1], reply.status_code, "" if reply.is_success else reply.text)
     return reply, killed
 
 
+def nodelet_pid(cluster):
+    return cluster.shell('cat "$CUBE_HOME/run/cube-nodelet.pid"').strip()
+
+
+def only_vmm_pid(cluster):
+    return wait_until(lambda: len(pids := vmm_pids(cluster)) == 1 and pids[0], "a single VMM")
+
+
+def check_and_kill(keeper):
+    keeper.check()
+    keeper.kill()
+
+
+@pytest.mark.slow
+@microvm_only
 def test_what_was_acknowledged_is_whole_after_the_vmm_is_killed_at_each_step(cluster):
     chance = random.Random(1)
     keeper = Keeper.start(cluster)
@@ -99,9 +133,9 @@ def test_what_was_acknowledged_is_whole_after_the_vmm_is_killed_at_each_step(clu
         acknowledged = keeper.snapshot()
         keeper.change(chance)
         keeper.write(100, synced=True)
-        reply, killed = interrupt(keeper, "snapshots", step)
+        reply, killed = interrupt(keeper, only_vmm_pid(cluster), "snapshots", step)
         if reply.is_success:
-            acknowledged = Snapshot(reply.json()["snapshotID"], keeper.model)
+            acknowledged = keeper.snapshot_from(reply.json())
         restored = Keeper.restore(cluster, acknowledged)
         restored.check()
         cluster.api("DELETE", f"/sandboxes/{keeper.id}")
@@ -111,6 +145,127 @@ def test_what_was_acknowledged_is_whole_after_the_vmm_is_killed_at_each_step(clu
     assert reply.is_success and step > 3
 
 
+@pytest.mark.slow
+def test_a_snapshot_is_whole_and_the_sandbox_runs_on_after_the_nodelet_is_killed_at_each_step(
+    cluster,
+):
+    """One sandbox takes every blow, so each snapshot also has to make up for those that failed."""
+    chance = random.Random(2)
+    keeper = Keeper.start(cluster)
+    acknowledged = keeper.snapshot()
+    for step in itertools.count(1):
+        keeper.change(chance)
+        keeper.write(100, synced=True)
+        reply, killed = interrupt(keeper, nodelet_pid(cluster), "snapshots", step)
+        check_and_kill(Keeper.restore(cluster, acknowledged))
+        # The scheduler repeats its call to the next nodelet.
+        assert reply.is_success, reply.text
+        cluster.api("DELETE", f"/snapshots/{acknowledged.id}")
+        acknowledged = keeper.snapshot_from(reply.json())
+        keeper.check()
+        if not killed:
+            break
+    assert step > 10
+    check_and_kill(Keeper.restore(cluster, acknowledged))
+    clear(cluster)
+
+
+@pytest.mark.slow
+def test_a_pause_loses_nothing_when_the_nodelet_is_killed_at_each_step(cluster):
+    chance = random.Random(3)
+    keeper = Keeper.start(cluster)
+    for step in itertools.count(1):
+        keeper.change(chance)
+        keeper.write(100, synced=True)
+        reply, killed = interrupt(keeper, nodelet_pid(cluster), "pause", step)
+        assert reply.is_success and keeper.info()["savedState"] != "files", reply.text
+        keeper.resume()
+        keeper.check()
+        if not killed:
+            break
+    assert step > 10
+    clear(cluster)
+
+
+@pytest.mark.parametrize("last", ["pause", "snapshot"])
+def test_what_was_acknowledged_survives_a_power_cut(cluster, last):
+    """The power goes straight after the reply, so that no later sync covers for a missing one."""
+    chance = random.Random(4)
+    keeper = Keeper.start(cluster)
+    keeper.change(chance)
+    snapshots = [keeper.snapshot()]
+    keeper.change(chance)
+    keeper.write(100)
+    if last == "pause":
+        keeper.pause()
+        promised = keeper.info()["savedState"].replace("frozen", "files")
+    else:
+        snapshots.append(keeper.snapshot())
+    cluster.shell('echo lost >"$CUBE_HOME/unsynced"')
+    cluster.cut_power()
+    assert not cluster.shell('cat "$CUBE_HOME/unsynced"', check=False)
+    cluster.up()
+
+    if last == "pause":
+        wait_until(lambda: keeper.info()["savedState"] == promised, f"it to have {promised}")
+        keeper.resume()
+        keeper.check()
+    else:
+        wait_until(lambda: keeper.info().get("code") == 404, "the running one to be forgotten")
+    for snapshot in snapshots:
+        check_and_kill(Keeper.restore(cluster, snapshot))
+
+
+@pytest.mark.parametrize("action", ["pause", "snapshots"])
+def test_a_full_disk_fails_the_call_and_the_sandbox_runs_on(cluster, action):
+    """There is more room each time, so the disk runs out at one stage after another."""
+    keeper = Keeper.start(cluster)
+    for attempt in itertools.count():
+        keeper.remember(attempt)
+        keeper.write(attempt)
+        keeper.ask("sync")
+        with cluster.full(free_kib=4**attempt * 4 - 4):
+            reply = keeper.post(action)
+            print(attempt, reply.status_code, reply.text)
+            if reply.is_success:
+                break
+            assert reply.status_code == 507 and "No space left" in reply.text
+            assert keeper.info()["state"] == "running"
+            assert keeper.ask("state") == (keeper.model.slots, keeper.model.files)
+        keeper.check()
+    assert attempt > 2
+    if action == "pause":
+        keeper.resume()
+    else:
+        keeper = Keeper.restore(cluster, keeper.snapshot_from(reply.json()))
+    keeper.check()
+
+
+@pytest.mark.slow
+@microvm_only
+def test_a_long_chain_is_merged_and_every_snapshot_on_it_stays_whole(cluster):
+    def depth(snapshot):
+        return len(in_node(cluster, f"ls checkpoints/{snapshot.id}/disk-*"))
+
+    chance = random.Random(5)
+    keeper = Keeper.start(cluster)
+    snapshots, depths = [], [0]
+    while depths[-1] == max(depths):
+        keeper.change(chance)
+        keeper.write(100 + len(snapshots), synced=True)
+        snapshots.append(keeper.snapshot())
+        depths.append(depth(snapshots[-1]))
+    assert 16 <= max(depths) <= 48 and depths[-1] < 16
+
+    keeper.cycle(0)
+    for snapshot in snapshots[0], snapshots[-2], snapshots[-1]:
+        keeper.roll_back(snapshot)
+        keeper.check()
+    clear(cluster)
+
+
+@pytest.mark.slow
+@microvm_only
 def test_a_damaged_pause_is_refused_with_the_cause_and_can_be_deleted(cluster):
     keeper = Keeper.start(cluster)
     keeper.write(1, synced=True)
@@ -135,4 +290,4 @@ def test_a_damaged_pause_is_refused_with_the_cause_and_can_be_deleted(cluster):
     keeper.pause()
     cluster.shell(f"truncate -s 3 {folder}/manifest")
     keeper.kill()
-    wait_until(lambda: not (cluster.home / "node/sandboxes" / keeper.id).exists(), "its removal")
+    wait_until(lambda: not in_node(cluster, "ls sandboxes"), "its removal")

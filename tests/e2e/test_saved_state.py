@@ -1,4 +1,4 @@
-"""What a pause, snapshot, rollback or fork of a microVM keeps."""
+"""What a pause, snapshot, rollback or fork keeps."""
 
 import random
 import time
@@ -6,8 +6,6 @@ import time
 import pytest
 from harness import scaled, wait_until
 from harness.keeper import Keeper
-
-pytestmark = pytest.mark.only("microvm", "containers' memory is not saved")
 
 
 @pytest.fixture
@@ -36,6 +34,7 @@ def test_long_after_a_pause_the_clock_is_right_and_timers_fire(keeper):
 
 
 @pytest.mark.slow
+@pytest.mark.only("microvm", "a container's copies may have files only")
 def test_a_copy_ends_open_connections_and_takes_new_ones_while_the_source_keeps_them(
     cluster, keeper
 ):
@@ -59,19 +58,38 @@ class ModelRun:
         self.cluster = first.cluster
         self.random = random.Random(seed)
         self.keepers = [first]
-        self.snapshots = [first.snapshot()]
+        self.snapshots = []
+        # By the id of a sandbox or snapshot: the snapshots that lead up to it.
+        self.ancestors = {first.id: []}
+        self.history = {first.id: []}
+
+    def add(self, keeper, source):
+        self.keepers.append(keeper)
+        self.ancestors[keeper.id] = self.history[keeper.id] = self.ancestors[source.id]
 
     def checkpoint(self, keeper):
-        self.snapshots.append(keeper.snapshot())
+        snapshot = keeper.snapshot()
+        self.snapshots.append(snapshot)
+        line = [*self.ancestors[keeper.id], snapshot]
+        self.ancestors[snapshot.id] = self.ancestors[keeper.id] = line
+        self.history[keeper.id] = [*self.history[keeper.id], snapshot]
 
     def roll_back(self, keeper):
-        keeper.roll_back(self.random.choice(self.snapshots))
+        history = [snapshot for snapshot in self.history[keeper.id] if snapshot in self.snapshots]
+        told = self.cluster.api("GET", f"/sandboxes/{keeper.id}/history").json()["snapshots"]
+        assert [row["snapshotID"] for row in told] == [snapshot.id for snapshot in history]
+        if history:
+            snapshot = self.random.choice(history)
+            keeper.roll_back(snapshot)
+            self.ancestors[keeper.id] = self.ancestors[snapshot.id]
 
     def fork(self, keeper):
-        self.keepers += keeper.fork(self.random.randint(1, 2))
+        for child in keeper.fork(self.random.randint(1, 2)):
+            self.add(child, keeper)
 
     def restore(self, _):
-        self.keepers.append(Keeper.restore(self.cluster, self.random.choice(self.snapshots)))
+        snapshot = self.random.choice(self.snapshots)
+        self.add(Keeper.restore(self.cluster, snapshot), snapshot)
 
     def pause(self, keeper):
         keeper.pause()
@@ -88,6 +106,7 @@ class ModelRun:
             keeper.kill()
 
     def run(self, rounds):
+        self.checkpoint(self.keepers[0])
         # A round makes more snapshots than it deletes, so there is always one.
         steps = [self.checkpoint, self.checkpoint, self.roll_back, self.fork, self.restore]
         steps += [self.pause]
@@ -106,6 +125,8 @@ class ModelRun:
         self.kill_down_to(0)
 
 
-@pytest.mark.lab
-def test_random_writes_checkpoints_rollbacks_forks_and_deletes_match_a_model(keeper):
-    ModelRun(keeper, seed=1).run(rounds=1)
+@pytest.mark.parametrize(
+    "rounds", [pytest.param(1, marks=pytest.mark.lab), pytest.param(20, marks=pytest.mark.slow)]
+)
+def test_random_writes_checkpoints_rollbacks_forks_and_deletes_match_a_model(keeper, rounds):
+    ModelRun(keeper, seed=rounds).run(rounds)

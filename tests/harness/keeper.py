@@ -26,6 +26,7 @@ class Model:
 class Snapshot:
     id: str
     model: Model
+    saved_state: str
 
 
 class Keeper:
@@ -38,12 +39,27 @@ class Keeper:
     def start(cls, cluster, template="base"):
         from e2b import Sandbox
 
+        sandbox = Sandbox.create(template, timeout=3600, request_timeout=scaled(120))
+        return cls(cluster, sandbox.sandbox_id, Model()).carry_on("files")
+
+    @classmethod
+    def restore(cls, cluster, snapshot):
+        reply = cluster.api("POST", "/sandboxes", json={"templateID": snapshot.id, "timeout": 3600})
+        assert reply.status_code == 201, reply.text
+        keeper = cls(cluster, reply.json()["sandboxID"], snapshot.model)
+        return keeper.carry_on(snapshot.saved_state)
+
+    def carry_on(self, saved_state):
+        """Starts the program afresh if the sandbox was said to have kept only its files."""
+        from e2b import Sandbox
+
+        if saved_state != "files":
+            return self
+        self.model = Model(files=self.model.files)
         limits = {"request_timeout": scaled(120)}
-        sandbox = Sandbox.create(template, timeout=3600, **limits)
-        program = Path(__file__).with_name("keeper_guest.py").read_text()
-        command = sandbox.commands.run(
+        command = Sandbox.connect(self.id, 3600, **limits).commands.run(
             'exec python3 -IS -c "$PROGRAM"',
-            envs={"PROGRAM": program},
+            envs={"PROGRAM": Path(__file__).with_name("keeper_guest.py").read_text()},
             background=True,
             timeout=0,
             **limits,
@@ -51,13 +67,7 @@ class Keeper:
         stdout, stderr, _ = next(iter(command))
         assert stdout and stdout.startswith("listening"), stderr
         command.disconnect()
-        return cls(cluster, sandbox.sandbox_id, Model())
-
-    @classmethod
-    def restore(cls, cluster, snapshot):
-        reply = cluster.api("POST", "/sandboxes", json={"templateID": snapshot.id, "timeout": 3600})
-        assert reply.status_code == 201, reply.text
-        return cls(cluster, reply.json()["sandboxID"], snapshot.model)
+        return self
 
     def send(self, *call):
         """Starts a call through the proxy, and returns the connection."""
@@ -120,8 +130,13 @@ class Keeper:
     def pause(self):
         self.do("pause")
 
+    def info(self):
+        return self.cluster.api("GET", f"/sandboxes/{self.id}").json()
+
     def resume(self):
+        saved_state = self.info().get("savedState")
         self.do("connect", timeout=3600)
+        self.carry_on(saved_state)
 
     def cycle(self, number, meanwhile=lambda: None):
         """Writes a new file, pauses, resumes, and checks everything."""
@@ -134,16 +149,23 @@ class Keeper:
         self.check()
 
     def snapshot(self):
-        return Snapshot(self.do("snapshots")["snapshotID"], copy.deepcopy(self.model))
+        return self.snapshot_from(self.do("snapshots"))
+
+    def snapshot_from(self, reply):
+        return Snapshot(reply["snapshotID"], copy.deepcopy(self.model), reply["savedState"])
 
     def roll_back(self, snapshot):
         self.do("rollback", snapshotID=snapshot.id)
         self.model = copy.deepcopy(snapshot.model)
+        self.carry_on(snapshot.saved_state)
 
     def fork(self, count):
         results = self.do("fork", count=count, timeout=3600)
         assert all("sandbox" in result for result in results), results
-        return [Keeper(self.cluster, r["sandbox"]["sandboxID"], self.model) for r in results]
+        return [
+            Keeper(self.cluster, r["sandbox"]["sandboxID"], self.model).carry_on(r["savedState"])
+            for r in results
+        ]
 
     def kill(self):
         reply = self.cluster.api("DELETE", f"/sandboxes/{self.id}")

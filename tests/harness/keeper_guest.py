@@ -15,7 +15,7 @@ SLOTS = 24
 memory = bytearray(SLOTS * SLOT_WORDS * 4)
 counter = 0
 blocked_reads = 0
-os.mkdir("files")
+os.makedirs("files", exist_ok=True)
 # With no name, it lives only as long as it stays open.
 journal = open("journal", "w+b", buffering=0)
 os.unlink("journal")
@@ -43,6 +43,10 @@ def write(name, value, synced):
         file.write(value.to_bytes(4, "little") * FILE_WORDS)
         if synced:
             os.fsync(file.fileno())
+
+
+def sync():
+    os.system("sync -f .")
 
 
 def remove(name):

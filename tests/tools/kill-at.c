@@ -31,6 +31,7 @@ static const struct step {
     {SYS_unlinkat, "unlinkat", true},
     {SYS_pwrite64, "pwrite", true},
     {SYS_pwritev, "pwritev", true},
+    {SYS_copy_file_range, "copy_file_range", true},
     {SYS_sendmsg, "sendmsg", true},
     {SYS_sendto, "sendto", true},
 };
