@@ -2,6 +2,7 @@
 #include "cubectl/cluster/commands.h"
 #include "cubectl/doctor/commands.h"
 #include "cubectl/network/commands.h"
+#include "cubectl/remote/commands.h"
 #include "cubectl/sandbox/commands.h"
 #include "cubectl/team/commands.h"
 #include "cubectl/template/commands.h"
@@ -10,8 +11,8 @@
 int main(int argc, char **argv)
 {
     static const struct command *const tables[] = {
-        cluster_commands, sandbox_commands, checkpoint_commands, team_commands, template_commands,
-        volume_commands,  network_commands, doctor_commands,     NULL,
+        cluster_commands,  sandbox_commands, remote_commands,  checkpoint_commands, team_commands,
+        template_commands, volume_commands,  network_commands, doctor_commands,     NULL,
     };
     return command_main(tables, argc, argv);
 }

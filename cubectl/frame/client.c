@@ -137,7 +137,7 @@ static CURLcode perform(struct transfer *transfer, const char *url, char cause[C
     return result;
 }
 
-static enum error_code code_of_status(long status)
+enum error_code client_error_code(long status)
 {
     for (enum error_code code = ERROR_INTERNAL; code < ERROR_CODE_COUNT; code++)
         if (error_http_status(code) == status)
@@ -165,9 +165,9 @@ bool client_send(const struct client_request *request, json_t **reply, struct er
     auto_json json_t *body = text ? json_loads(text, JSON_DECODE_ANY, NULL) : json_null();
     long status = reply_status();
     if (status / 100 != 2 && *json_get_text(body, "message"))
-        return error_set(err, code_of_status(status), "%s", json_get_text(body, "message"));
+        return error_set(err, client_error_code(status), "%s", json_get_text(body, "message"));
     if (status / 100 != 2)
-        return error_set(err, code_of_status(status), "the server answered %ld", status);
+        return error_set(err, client_error_code(status), "the server answered %ld", status);
     if (reply && !body)
         return error_set(err, ERROR_INTERNAL, "the server's reply is not JSON");
     if (reply)
@@ -224,4 +224,9 @@ char *client_sandbox_url(const json_t *sandbox, int port)
     return *shared ? xstrdup(shared)
                    : xasprintf("https://%d-%s.%s", port, json_get_text(sandbox, "sandboxID"),
                                json_get_text(sandbox, "domain"));
+}
+
+const char *client_authority(void)
+{
+    return json_get_text(settings, "SSL_CERT_FILE");
 }

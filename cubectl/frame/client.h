@@ -41,3 +41,6 @@ void client_use_local(void);
 bool client_is_configured(void);
 /* Where a sandbox's port is reached, given the SDK's headers. A heap string. */
 char *client_sandbox_url(const json_t *sandbox, int port);
+/* After a call: the file of certificates that the cluster is trusted by, or "". */
+const char *client_authority(void);
+enum error_code client_error_code(long status);

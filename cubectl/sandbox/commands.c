@@ -59,15 +59,9 @@ static bool list(struct invocation *call, struct error *err)
 static bool exec(struct invocation *call, struct error *err)
 {
     auto_json json_t *process =
-        json_pack("{so s[] so*}", "cmd", json_string(call->operands[1]), "args", "cwd",
-                  json_string(invocation_option(call, "cwd")));
-    json_t *arguments = json_object_get(process, "args");
-    for (size_t i = 2; arguments && i < call->operand_count; i++)
-        if (json_array_append_new(arguments, json_string(call->operands[i])) < 0)
-            arguments = NULL;
-    if (!arguments)
-        return error_set(err, ERROR_INVALID, "the command is not valid UTF-8");
-    return add_pairs(process, "envs", call, "env", err) &&
+        json_pack("{so*}", "cwd", json_string(invocation_option(call, "cwd")));
+    return exec_set_command(process, call->operands + 1, call->operand_count - 1, err) &&
+           add_pairs(process, "envs", call, "env", err) &&
            exec_in_sandbox(call->operands[0], process, invocation_option(call, "user"),
                            &call->exit_status, err);
 }

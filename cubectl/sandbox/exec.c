@@ -1,38 +1,87 @@
 #include "cubectl/sandbox/exec.h"
 
 #include <arpa/inet.h>
+#include <signal.h>
+#include <string.h>
 
 #include "common/base/alloc.h"
 #include "common/base/encoding.h"
 #include "common/base/file.h"
-#include "common/base/text.h"
-#include "cubectl/frame/client.h"
+#include "common/loop/loop.h"
+#include "cubectl/sandbox/console.h"
+#include "cubectl/sandbox/envd.h"
 
 #define EVENT_MAX (16 * MIB)
+#define SERVICE "/process.Process/"
 
 enum {
-    ENVD_PORT = 49983,
     ENVELOPE_HEADER_SIZE = 5,
     END_OF_STREAM = 2,
-    /* The least that connecting takes; it never shortens a sandbox's life. */
-    CONNECT_SECONDS = 60,
+    INPUT_PIECE_SIZE = 16 << 10,
+    CONTROL_D = 4,
 };
 
 struct session {
-    const json_t *sandbox;
-    const char *user;
-    char *pending;
-    size_t pending_size;
+    struct envd envd;
+    json_t *request;
+    struct http_client *events;
+    struct transport *input; /* NULL without a PTY */
+    struct task_group helpers;
+    struct task_mutex resizing;
     json_int_t pid;
-    int exit_status;
-    bool ended;
+    int exit_status, interrupt;
+    bool ended, finished;
+    struct error *err;
 };
 
-static volatile sig_atomic_t interrupt;
-
-static void on_signal(int number)
+/* Takes over `value`. */
+static bool tell(struct session *session, const char *target, const char *key, json_t *value,
+                 struct error *err)
 {
-    interrupt = number;
+    auto_json json_t *body = json_pack("{s{sI} so}", "process", "pid", session->pid, key, value);
+    return envd_call(&session->envd, target, body, NULL, err);
+}
+
+/* The next three leave a failure to the stream of events, which then ends too, and knows why. */
+
+static bool type(struct session *session, const void *keys, size_t size)
+{
+    struct error ignored;
+    auto_free char *text = xmalloc(BASE64_SIZE(size));
+    base64_encode(text, keys, size);
+    return tell(session, SERVICE "SendInput", "input", json_pack("{ss}", "pty", text), &ignored);
+}
+
+static void send_input(void *argument)
+{
+    struct session *session = argument;
+    char keys[INPUT_PIECE_SIZE];
+    ssize_t count;
+    while ((count = transport_read(session->input, keys, sizeof(keys), TASK_FOREVER, NULL)) > 0)
+        type(session, keys, (size_t)count);
+    /* The first may only end a line that has no newline. */
+    if (count == 0)
+        type(session, (char[]){CONTROL_D, CONTROL_D}, 2);
+}
+
+static void send_size(void *argument)
+{
+    struct session *session = argument;
+    struct error ignored;
+    task_mutex_hold(&session->resizing);
+    tell(session, SERVICE "Update", "pty", console_size(), &ignored);
+}
+
+static void on_signal(evutil_socket_t number, short events, void *argument)
+{
+    (void)events;
+    struct session *session = argument;
+    if (number != SIGWINCH) {
+        session->interrupt = number;
+        transport_abort(http_client_transport(session->events));
+    } else if (session->input && session->pid) {
+        task_group_start(&session->helpers, send_size, session);
+    }
 }
 
 static bool copy_output(const json_t *data, const char *stream, int fd, struct error *err)
@@ -45,113 +94,144 @@ static bool copy_output(const json_t *data, const char *stream, int fd, struct e
     return file_write_all(fd, bytes, size) || error_from_errno(err, "write %s", stream);
 }
 
-static bool take_message(struct session *session, int flags, const json_t *message,
-                         struct error *err)
+static bool take_event(struct session *session, const json_t *event, struct error *err)
 {
-    const json_t *failure = json_object_get(message, "error");
-    const json_t *event = json_object_get(message, "event");
     const json_t *start = json_object_get(event, "start"), *end = json_object_get(event, "end");
-    if (flags & END_OF_STREAM)
-        return !failure || error_set(err, ERROR_INTERNAL, "%s", json_get_text(failure, "message"));
-    if (start)
+    if (start && !session->pid) {
         session->pid = json_integer_value(json_object_get(start, "pid"));
+        if (session->input && session->pid) {
+            console_make_raw();
+            task_group_start(&session->helpers, send_input, session);
+        }
+    }
     if (end) {
         session->ended = true;
         session->exit_status = (int)(json_integer_value(json_object_get(end, "exitCode")) & 0xff);
     }
     const json_t *data = json_object_get(event, "data");
-    return copy_output(data, "stdout", STDOUT_FILENO, err) &&
+    return copy_output(data, "pty", STDOUT_FILENO, err) &&
+           copy_output(data, "stdout", STDOUT_FILENO, err) &&
            copy_output(data, "stderr", STDERR_FILENO, err);
 }
 
-static bool take_envelopes(const char *data, size_t size, void *context, struct error *err)
+static bool read_exactly(struct session *session, void *data, size_t size, struct error *err)
 {
-    struct session *session = context;
-    session->pending = xreallocarray(session->pending, session->pending_size + size, 1);
-    memcpy(session->pending + session->pending_size, data, size);
-    session->pending_size += size;
-    while (session->pending_size >= ENVELOPE_HEADER_SIZE) {
-        uint32_t length;
-        memcpy(&length, session->pending + 1, sizeof(length));
-        length = ntohl(length);
-        if (length > EVENT_MAX)
-            return error_set(err, ERROR_TOO_LARGE, "the sandbox sent an event of %u bytes", length);
-        size_t whole = ENVELOPE_HEADER_SIZE + length;
-        if (session->pending_size < whole)
-            break;
-        auto_json json_t *message =
-            json_loadb(session->pending + ENVELOPE_HEADER_SIZE, length, 0, NULL);
-        if (!take_message(session, session->pending[0], message, err))
-            return false;
-        session->pending_size -= whole;
-        memmove(session->pending, session->pending + whole, session->pending_size);
+    for (size_t done = 0; done < size;) {
+        ssize_t count = http_client_read(session->events, (char *)data + done, size - done, err);
+        if (count <= 0)
+            return error_set(err, ERROR_UNAVAILABLE,
+                             "the sandbox, or the connection to it, ended before the command");
+        done += (size_t)count;
     }
     return true;
 }
 
-static char *authorization(const char *user)
+static bool follow(struct session *session, struct error *err)
 {
-    auto_free char *login = xasprintf("%s:", user);
-    auto_free char *encoded = xmalloc(BASE64_SIZE(strlen(login)));
-    base64_encode(encoded, login, strlen(login));
-    return xasprintf("Authorization: Basic %s", encoded);
+    while (!session->ended) {
+        uint8_t header[ENVELOPE_HEADER_SIZE];
+        uint32_t length;
+        if (!read_exactly(session, header, sizeof(header), err))
+            return false;
+        memcpy(&length, header + 1, sizeof(length));
+        length = ntohl(length);
+        if (length > EVENT_MAX)
+            return error_set(err, ERROR_TOO_LARGE, "the sandbox sent an event of %u bytes", length);
+        auto_free char *text = xmalloc(length);
+        if (!read_exactly(session, text, length, err))
+            return false;
+        auto_json json_t *message = json_loadb(text, length, 0, NULL);
+        const char *cause = json_get_text(json_object_get(message, "error"), "message");
+        if (header[0] & END_OF_STREAM)
+            return error_set(err, ERROR_INTERNAL, "%s", *cause ? cause : "the command has no end");
+        if (!take_event(session, json_object_get(message, "event"), err))
+            return false;
+    }
+    return true;
 }
 
-static bool call_envd(const struct session *session, const char *method,
-                      struct client_request request, struct error *err)
+static bool follow_until_signal(struct session *session, struct error *err)
 {
-    const json_t *sandbox = session->sandbox;
-    auto_free char *origin = client_sandbox_url(sandbox, ENVD_PORT);
-    auto_free char *url = xasprintf("%s/process.Process/%s", origin, method);
-    auto_free char *id = xasprintf("E2b-Sandbox-Id: %s", json_get_text(sandbox, "sandboxID"));
-    auto_free char *port = xasprintf("E2b-Sandbox-Port: %d", ENVD_PORT);
-    auto_free char *token =
-        xasprintf("X-Access-Token: %s", json_get_text(sandbox, "envdAccessToken"));
-    auto_free char *user = session->user ? authorization(session->user) : NULL;
-    const char *stream_type = request.json ? NULL : "Content-Type: application/connect+json";
-    const char *headers[] = {id, port, token, stream_type, user, NULL};
-    request.method = "POST";
-    request.url = url;
-    request.headers = headers;
-    return client_send(&request, NULL, err);
+    static const int numbers[] = {SIGINT, SIGTERM, SIGHUP, SIGWINCH};
+    struct event *watches[ARRAY_SIZE(numbers)];
+    for (size_t i = 0; i < ARRAY_SIZE(numbers); i++) {
+        struct sigaction before;
+        sigaction(numbers[i], NULL, &before);
+        watches[i] = evsignal_new(loop_base(), numbers[i], on_signal, session);
+        if (numbers[i] != SIGHUP || before.sa_handler != SIG_IGN) /* as under nohup */
+            event_add(watches[i], NULL);
+    }
+    bool followed = envd_accepted(&session->envd, session->events, err) && follow(session, err);
+    console_restore();
+    for (size_t i = 0; i < ARRAY_SIZE(numbers); i++)
+        event_free(watches[i]);
+    return followed;
 }
 
-static bool start(struct session *session, json_t *process, struct error *err)
+static bool start(struct session *session, struct error *err)
 {
-    auto_json json_t *message = json_pack("{sO sb}", "process", process, "stdin", false);
-    size_t size = json_dumpb(message, NULL, 0, JSON_COMPACT);
-    auto_free char *envelope = xcalloc(ENVELOPE_HEADER_SIZE + size, 1);
+    size_t size = json_dumpb(session->request, NULL, 0, JSON_COMPACT);
+    size_t whole = ENVELOPE_HEADER_SIZE + size;
+    auto_free char *envelope = xcalloc(whole, 1);
     uint32_t length = htonl((uint32_t)size);
-    json_dumpb(message, mempcpy(envelope + 1, &length, sizeof(length)), size, JSON_COMPACT);
-    struct client_request request = {.data = envelope,
-                                     .size = ENVELOPE_HEADER_SIZE + size,
-                                     .receive = take_envelopes,
-                                     .context = session,
-                                     .interrupt = &interrupt};
-    bool streamed = call_envd(session, "Start", request, err);
-    free(session->pending);
-    return streamed && (session->ended ||
-                        error_set(err, ERROR_UNAVAILABLE, "the sandbox ended before the command"));
+    json_dumpb(session->request, mempcpy(envelope + 1, &length, sizeof(length)), size,
+               JSON_COMPACT);
+    session->events = envd_begin(&session->envd, "POST", SERVICE "Start",
+                                 "application/connect+json", (int64_t)whole, err);
+    return session->events && http_client_write(session->events, envelope, whole, err) &&
+           http_client_end(session->events, err);
+}
+
+static void run(void *argument)
+{
+    struct session *session = argument;
+    session->finished = start(session, session->err) && follow_until_signal(session, session->err);
+    if (session->input)
+        transport_abort(session->input);
+    /* A command outlives its client unless it is told not to. */
+    if (!session->finished && session->interrupt && session->pid) {
+        session->exit_status = 128 + session->interrupt;
+        session->finished = tell(session, SERVICE "SendSignal", "signal",
+                                 json_string("SIGNAL_SIGKILL"), session->err);
+    }
+    task_group_wait(&session->helpers);
+}
+
+static bool execute(const char *id, json_t *process, const char *user, bool terminal,
+                    int *exit_status, struct error *err)
+{
+    auto_json json_t *request = json_pack("{sO sb so*}", "process", process, "stdin", terminal,
+                                          "pty", terminal ? console_size() : NULL);
+    struct session session = {.request = request, .err = err};
+    signal(SIGPIPE, SIG_IGN);
+    if (envd_open(&session.envd, id, user, err) &&
+        (!terminal || (session.input = console_input(err))))
+        task_run(run, &session);
+    *exit_status = session.exit_status;
+    transport_free(session.input);
+    http_client_free(session.events);
+    envd_close(&session.envd);
+    return session.finished;
+}
+
+bool exec_set_command(json_t *process, char *const *words, size_t count, struct error *err)
+{
+    auto_json json_t *arguments = json_array();
+    bool valid = json_object_set_new(process, "cmd", json_string(words[0])) == 0;
+    for (size_t i = 1; valid && i < count; i++)
+        valid = json_array_append_new(arguments, json_string(words[i])) == 0;
+    json_object_set(process, "args", arguments);
+    return valid || error_set(err, ERROR_INVALID, "the command is not valid UTF-8");
 }
 
 bool exec_in_sandbox(const char *id, json_t *process, const char *user, int *exit_status,
                      struct error *err)
 {
-    auto_json json_t *sandbox = NULL;
-    auto_json json_t *connection = json_pack("{si}", "timeout", CONNECT_SECONDS);
-    auto_free char *path = client_path("/v2/sandboxes/%s/connect", id);
-    if (!client_call("POST", path, connection, &sandbox, err))
-        return false;
+    return execute(id, process, user, false, exit_status, err);
+}
 
-    struct session session = {.sandbox = sandbox, .user = user};
-    signal(SIGINT, on_signal);
-    signal(SIGTERM, on_signal);
-    bool finished = start(&session, process, err);
-    *exit_status = finished ? session.exit_status : 128 + interrupt;
-    if (finished || !interrupt || !session.pid)
-        return finished;
-    /* A command outlives its client unless it is told not to. */
-    auto_json json_t *order =
-        json_pack("{s{sI} ss}", "process", "pid", session.pid, "signal", "SIGNAL_SIGKILL");
-    return call_envd(&session, "SendSignal", (struct client_request){.json = order}, err);
+bool exec_in_terminal(const char *id, json_t *process, const char *user, int *exit_status,
+                      struct error *err)
+{
+    return execute(id, process, user, true, exit_status, err);
 }

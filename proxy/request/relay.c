@@ -87,11 +87,13 @@ static char *query_text(struct http_exchange *exchange, const char *name)
 
 static void read_signature(struct visit *visit)
 {
-    if (visit->address.port != CHANNEL_ENVD_PORT || !text_equal(visit->path, "/files"))
+    bool ssh = text_equal(visit->path, "/ssh");
+    if (visit->address.port != CHANNEL_ENVD_PORT || !(ssh || text_equal(visit->path, "/files")))
         return;
     cube__file_signature__init(&visit->url);
-    visit->url.path = query_text(visit->exchange, "path");
-    visit->url.operation = text_equal(visit->request->method, "POST") ? "write" : "read";
+    visit->url.path = query_text(visit->exchange, ssh ? "key" : "path");
+    bool writing = text_equal(visit->request->method, "POST");
+    visit->url.operation = ssh ? "ssh" : writing ? "write" : "read";
     visit->url.user = query_text(visit->exchange, "username");
     visit->url.expiration = query_text(visit->exchange, "signature_expiration");
     visit->url.signature = query_text(visit->exchange, "signature");

@@ -1,19 +1,16 @@
 #include "guest/agent/control/listener.h"
 
-#include <netinet/in.h>
-#include <netinet/tcp.h>
 #include <sys/socket.h>
 /* After <sys/socket.h>, which it needs and does not include. */
 #include <linux/vm_sockets.h>
 
-#include "common/base/clock.h"
 #include "common/channel/channel.h"
 #include "guest/agent/control/calls.h"
 #include "guest/agent/envd/envd.h"
+#include "guest/agent/system/loopback.h"
 
 enum {
     BACKLOG = 1024,
-    DIAL_TIMEOUT_MS = 10000,
     VSOCK_WINDOW = 1 << 20,
 };
 
@@ -50,38 +47,6 @@ static bool is_from_host(int fd)
            (peer.svm_family != AF_VSOCK || peer.svm_cid == VMADDR_CID_HOST);
 }
 
-/* Returns -1 with errno set. */
-static int dial_address(const struct sockaddr *address, socklen_t size)
-{
-    int one = 1, failure = ETIMEDOUT;
-    socklen_t failure_size = sizeof(failure);
-    auto_close int fd = socket(address->sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    if (fd < 0 || (connect(fd, address, size) < 0 && errno != EINPROGRESS))
-        return -1;
-    if (task_wait_fd(fd, EV_WRITE, DIAL_TIMEOUT_MS * time_scale()))
-        getsockopt(fd, SOL_SOCKET, SO_ERROR, &failure, &failure_size);
-    setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &one, sizeof(one));
-    errno = failure;
-    return failure ? -1 : take_fd(&fd);
-}
-
-/* Servers that bind "localhost" get either family. */
-static int dial_loopback(uint16_t port, struct error *err)
-{
-    struct sockaddr_in four = {
-        .sin_family = AF_INET, .sin_port = htons(port), .sin_addr = {htonl(INADDR_LOOPBACK)}};
-    struct sockaddr_in6 six = {
-        .sin6_family = AF_INET6, .sin6_port = htons(port), .sin6_addr = IN6ADDR_LOOPBACK_INIT};
-    int fd = dial_address((struct sockaddr *)&four, sizeof(four));
-    if (fd < 0 && errno != ECONNREFUSED) {
-        error_format_errno(err, "connect to port %u in the sandbox", port);
-    } else if (fd < 0 && (fd = dial_address((struct sockaddr *)&six, sizeof(six))) < 0) {
-        error_format(err, ERROR_UNAVAILABLE, "nothing listens on port %u in the sandbox", port);
-        err->system_errno = ECONNREFUSED;
-    }
-    return fd;
-}
-
 static bool admit(uint32_t port, int *local, struct error *err)
 {
     if (port > UINT16_MAX)
@@ -89,7 +54,7 @@ static bool admit(uint32_t port, int *local, struct error *err)
     if (stream_count >= LISTENER_STREAMS_MAX)
         return error_set(err, ERROR_QUOTA, "the sandbox already has %d connections",
                          LISTENER_STREAMS_MAX);
-    return port == CHANNEL_ENVD_PORT || (*local = dial_loopback((uint16_t)port, err)) >= 0;
+    return port == CHANNEL_ENVD_PORT || (*local = loopback_dial((uint16_t)port, err)) >= 0;
 }
 
 static void serve_port(int fd, uint32_t port)

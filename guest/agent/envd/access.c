@@ -25,7 +25,8 @@ static char *query_or_empty(struct http_exchange *exchange, const char *name)
     return value ? (char *)value : "";
 }
 
-bool access_check_signed(struct http_exchange *exchange, const char *operation, struct error *err)
+bool access_check_signed(struct http_exchange *exchange, const char *operation, const char *subject,
+                         struct error *err)
 {
     if (!text_empty(http_header(exchange, TOKEN_HEADER)) || text_empty(identity_token()))
         return access_check(exchange, err);
@@ -36,7 +37,7 @@ bool access_check_signed(struct http_exchange *exchange, const char *operation, 
     Cube__FileSignature url = CUBE__FILE_SIGNATURE__INIT;
     url.signature = (char *)signature;
     url.operation = (char *)operation;
-    url.path = query_or_empty(exchange, "path");
+    url.path = query_or_empty(exchange, subject);
     url.user = query_or_empty(exchange, "username");
     url.expiration = query_or_empty(exchange, "signature_expiration");
     int64_t expires = INT64_MAX;

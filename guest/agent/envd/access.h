@@ -6,8 +6,9 @@
 
 /* The request must carry the sandbox's X-Access-Token. */
 bool access_check(struct http_exchange *exchange, struct error *err);
-/* That, or a URL signed for `operation`: "read" or "write". */
-bool access_check_signed(struct http_exchange *exchange, const char *operation, struct error *err);
+/* That, or a URL signed for `operation` on what its parameter `subject` names. */
+bool access_check_signed(struct http_exchange *exchange, const char *operation, const char *subject,
+                         struct error *err);
 
 /* The user that the `username` parameter or Basic authorization names, or else the default one. */
 bool access_account(struct http_exchange *exchange, struct account *account, struct error *err);

@@ -234,7 +234,8 @@ bool envd_download(struct http_exchange *exchange, void *context, struct error *
     (void)context;
     struct account account;
     auto_cleanup(end_download) struct download download = {.fd = -1, .piece = xmalloc(PIECE_SIZE)};
-    return access_check_signed(exchange, "read", err) && access_account(exchange, &account, err) &&
+    return access_check_signed(exchange, "read", "path", err) &&
+           access_account(exchange, &account, err) &&
            access_path(&account, http_query(exchange, "path"), download.path, err) &&
            task_offload(open_file, &download, err) && send_file(exchange, &download, err);
 }

@@ -205,7 +205,7 @@ bool envd_upload(struct http_exchange *exchange, void *context, struct error *er
         .staging = STAGING_INIT,
         .piece = xmalloc(PIECE_SIZE),
     };
-    if (!access_check_signed(exchange, "write", err) ||
+    if (!access_check_signed(exchange, "write", "path", err) ||
         !access_account(exchange, &upload.account, err) ||
         !read_metadata(&http_request(exchange)->headers, upload.metadata, err))
         return false;

@@ -7,18 +7,11 @@
 #include "common/base/cleanup.h"
 #include "common/base/file.h"
 #include "common/base/text.h"
-#include "common/layer/walk.h"
 #include "guest/agent/file/path.h"
 #include "guest/agent/file/staging.h"
 #include "guest/agent/file/tar_reader.h"
 
 #define MOVED_NAME "moved"
-
-struct exporting {
-    struct tar_writer *writer;
-    dev_t device;
-    const char *prefix;
-};
 
 struct extraction {
     const char *directory;
@@ -29,24 +22,6 @@ struct extraction {
     bool created;
 };
 
-static bool export_entry(struct walk_entry *entry, void *context, struct error *err)
-{
-    const struct exporting *exporting = context;
-    entry->descend &= entry->status.st_dev == exporting->device;
-    auto_free char *path = path_join(exporting->prefix, entry->path);
-    return tar_writer_add(exporting->writer, entry->folder, entry->name, &entry->status, path, err);
-}
-
-static bool export_content(struct tar_writer *writer, const char *folder, const char *prefix,
-                           struct error *err)
-{
-    struct stat status;
-    auto_close int root = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (root < 0 || fstat(root, &status) < 0)
-        return path_error(err, "read", folder);
-    return walk_tree(root, export_entry, &(struct exporting){writer, status.st_dev, prefix}, err);
-}
-
 static bool export_tree(struct tar_writer *writer, const char *path, struct error *err)
 {
     auto_free char *real = realpath(path, NULL);
@@ -55,7 +30,7 @@ static bool export_tree(struct tar_writer *writer, const char *path, struct erro
         return path_error(err, "export", path);
     if (!S_ISDIR(status.st_mode))
         return tar_writer_add(writer, AT_FDCWD, real, &status, path_name(path), err);
-    return export_content(writer, real, "", err);
+    return tar_add_content(writer, real, "", err);
 }
 
 bool archive_export(const char *path, tar_sink *sink, void *context, struct error *err)
@@ -186,14 +161,8 @@ bool archive_extract(const char *directory, const struct account *owner, archive
 static bool export_for_move(tar_sink *sink, void *sink_context, void *source, struct error *err)
 {
     struct stat status;
-    if (lstat(source, &status) < 0)
-        return path_error(err, "move", source);
-    struct tar_writer *writer = tar_writer_new(0, sink, sink_context);
-    bool whole = tar_writer_add(writer, AT_FDCWD, source, &status, MOVED_NAME, err) &&
-                 (!S_ISDIR(status.st_mode) || export_content(writer, source, MOVED_NAME, err)) &&
-                 tar_writer_finish(writer, err);
-    tar_writer_free(writer);
-    return whole;
+    return lstat(source, &status) == 0 ? tar_write_tree(source, MOVED_NAME, sink, sink_context, err)
+                                       : path_error(err, "move", source);
 }
 
 bool archive_move(const char *source, const char *destination, struct error *err)

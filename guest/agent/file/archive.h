@@ -1,7 +1,7 @@
-/* Trees that enter and leave the sandbox as tar archives, for template builds. All of it blocks. */
+/* Trees that enter and leave the sandbox as tar archives. All of it blocks. */
 #pragma once
 
-#include "common/layer/tar_writer.h"
+#include "common/layer/tar_tree.h"
 #include "guest/agent/system/account.h"
 
 /* A file under its last name, or what a folder holds. Follows a link at `path`, and none below. */

@@ -144,7 +144,7 @@ static bool start_child(const struct command_options *options, struct command *c
     for (size_t i = 0; i < program->n_args; i++)
         argv[i + 1] = program->args[i];
     struct spawn_request request = {argv,      &environment,      options->account,
-                                    directory, options->terminal, options->input};
+                                    directory, options->terminal, .input = options->input};
     return (!options->make_directory || task_offload(make_directory, &request, err)) &&
            spawn(&request, child, on_exit_status, command, err);
 }

@@ -4,6 +4,7 @@
 #include <sched.h>
 #include <signal.h>
 #include <sys/signalfd.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -186,8 +187,21 @@ static bool open_pipe(struct launch *launch, int stream)
            fchown(ends[0], account->uid, account->gid) == 0;
 }
 
+static bool open_socket(struct launch *launch)
+{
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
+        return false;
+    launch->ours[0] = ends[0];
+    launch->theirs[0] = ends[1];
+    return fcntl(ends[0], F_SETFL, O_NONBLOCK) == 0 &&
+           (launch->theirs[1] = fcntl(ends[1], F_DUPFD_CLOEXEC, 0)) >= 0;
+}
+
 static bool open_streams(struct launch *launch)
 {
+    if (launch->request->socket)
+        return open_socket(launch) && open_pipe(launch, STDERR_FILENO);
     if (launch->request->terminal)
         return open_terminal(launch);
     if (!launch->request->input)

@@ -14,6 +14,7 @@ struct spawn_request {
     const char *directory;
     const struct winsize *terminal; /* NULL: pipes */
     bool input;                     /* false: /dev/null, unless there is a terminal */
+    bool socket; /* one socket, the child's `input`, is its standard input and output */
 };
 
 /* The descriptors are non-blocking, and -1 where there is none. A terminal is both `input` and
