@@ -1,9 +1,12 @@
 #include "cubectl/checkpoint/commands.h"
 #include "cubectl/cluster/commands.h"
+#include "cubectl/context/context.h"
 #include "cubectl/doctor/commands.h"
+#include "cubectl/frame/manual.h"
 #include "cubectl/network/commands.h"
 #include "cubectl/remote/commands.h"
 #include "cubectl/sandbox/commands.h"
+#include "cubectl/sandbox/watch.h"
 #include "cubectl/team/commands.h"
 #include "cubectl/template/commands.h"
 #include "cubectl/volume/commands.h"
@@ -11,8 +14,19 @@
 int main(int argc, char **argv)
 {
     static const struct command *const tables[] = {
-        cluster_commands,  sandbox_commands, remote_commands,  checkpoint_commands, team_commands,
-        template_commands, volume_commands,  network_commands, doctor_commands,     NULL,
+        cluster_commands,    //
+        sandbox_commands,    //
+        watch_commands,      //
+        remote_commands,     //
+        checkpoint_commands, //
+        team_commands,       //
+        template_commands,   //
+        volume_commands,     //
+        network_commands,    //
+        doctor_commands,     //
+        context_commands,    //
+        manual_commands,     //
+        NULL,                //
     };
     return command_main(tables, argc, argv);
 }

@@ -8,6 +8,7 @@
 #include "common/base/text.h"
 #include "common/base/version.h"
 #include "cubectl/cluster/local.h"
+#include "cubectl/context/context.h"
 
 #define REPLY_MAX (256 * MIB)
 
@@ -36,15 +37,8 @@ void client_use_local(void)
 
 static bool prepare(struct error *err)
 {
-    static const char *const names[] = {"E2B_API_URL", "E2B_API_KEY", "E2B_SANDBOX_URL",
-                                        "SSL_CERT_FILE"};
-    if (!settings && (local_only || text_empty(getenv("E2B_API_URL")))) {
-        settings = local_environment(err);
-    } else if (!settings) {
-        settings = json_object();
-        for (size_t i = 0; i < ARRAY_SIZE(names); i++)
-            json_object_set_new(settings, names[i], json_text(getenv(names[i])));
-    }
+    if (!settings)
+        settings = local_only ? local_environment(err) : context_settings(err);
     if (!curl)
         curl = curl_easy_init();
     return settings && (curl || error_set(err, ERROR_INTERNAL, "cannot start libcurl"));

@@ -1,4 +1,4 @@
-/* Calls the cluster that E2B_API_URL and E2B_API_KEY name, or else the one in $CUBE_HOME. */
+/* Calls the cluster that context_settings names. */
 #pragma once
 
 #include <signal.h>

@@ -6,7 +6,11 @@
 #include "common/base/cleanup.h"
 #include "common/base/text.h"
 #include "common/base/version.h"
+#include "cubectl/context/context.h"
+#include "cubectl/frame/manual.h"
 #include "cubectl/frame/output.h"
+
+static const struct command *const *all_tables;
 
 const char *invocation_option_at(const struct invocation *call, const char *name, size_t index)
 {
@@ -61,26 +65,35 @@ static bool check_operand_count(const struct command *command, size_t count, str
     return endless || count <= most || error_set(err, ERROR_INVALID, "too many arguments");
 }
 
+/* `*value` becomes what follows its name: "" or "=VALUE". */
+static const struct command_option *find_option(const struct command_option *option,
+                                                const char *typed, const char **value)
+{
+    const char *name = text_after(typed, "--");
+    for (; name && option && option->name; option++) {
+        *value = text_after(name, option->name);
+        if (*value && (!**value || **value == '='))
+            return option;
+    }
+    return NULL;
+}
+
 /* Takes argv[*at], and the next too if that is its value. */
 static bool parse_option(struct invocation *call, const struct command *command, int argc,
                          char **argv, int *at, struct error *err)
 {
-    const char *typed = argv[*at], *name = text_after(typed, "--");
-    for (const struct command_option *option = command->options; name && option && option->name;
-         option++) {
-        const char *value = text_after(name, option->name);
-        if (!value || (*value && *value != '='))
-            continue;
-        if (*value && !option->value)
-            return error_set(err, ERROR_INVALID, "--%s takes no value", option->name);
-        if (!*value && option->value && *at + 1 == argc)
-            return error_set(err, ERROR_INVALID, "--%s needs %s", option->name, option->value);
-        value = *value ? value + 1 : option->value ? argv[++*at] : "";
-        array_append(call->options, call->option_count,
-                     ((struct given_option){option->name, value}));
-        return true;
-    }
-    return error_set(err, ERROR_INVALID, "unknown option %s", typed);
+    const char *typed = argv[*at], *value = "";
+    const struct command_option *option = find_option(command->options, typed, &value)
+                                              ?: find_option(manual_common_options, typed, &value);
+    if (!option)
+        return error_set(err, ERROR_INVALID, "unknown option %s", typed);
+    if (*value && !option->value)
+        return error_set(err, ERROR_INVALID, "--%s takes no value", option->name);
+    if (!*value && option->value && *at + 1 == argc)
+        return error_set(err, ERROR_INVALID, "--%s needs %s", option->name, option->value);
+    value = *value ? value + 1 : option->value ? argv[++*at] : "";
+    array_append(call->options, call->option_count, ((struct given_option){option->name, value}));
+    return true;
 }
 
 bool invocation_parse(struct invocation *call, const struct command *command, int argc, char **argv,
@@ -93,11 +106,10 @@ bool invocation_parse(struct invocation *call, const struct command *command, in
             call->operands[call->operand_count++] = argv[at];
         else if (text_equal(argv[at], "--"))
             options_ended = true;
-        else if (text_equal(argv[at], "--json"))
-            call->json = true;
         else if (!parse_option(call, command, argc, argv, &at, err))
             return false;
     }
+    call->json = invocation_option(call, "json");
     return check_operand_count(command, call->operand_count, err);
 }
 
@@ -107,32 +119,13 @@ void invocation_clear(struct invocation *call)
     free(call->options);
 }
 
-static void print_help(FILE *out, const struct command *command)
+const struct command *command_at(size_t index)
 {
-    fprintf(out, "usage: cubectl %s [OPTIONS] %s\n\n%s\n\n", command->name,
-            command->operands ? command->operands : "", command->summary);
-    for (const struct command_option *option = command->options; option && option->name; option++) {
-        auto_free char *form = xasprintf("%s %s", option->name, option->value ? option->value : "");
-        fprintf(out, "  --%-22s %s\n", form, option->help);
-    }
-    fprintf(out, "  --%-22s %s\n", "json", "print JSON");
-    if (command->example)
-        fprintf(out, "\nexample: cubectl %s\n", command->example);
-}
-
-/* Those whose name starts with `prefix`. Returns how many there are; `out` may be NULL. */
-static size_t list_commands(FILE *out, const struct command *const *tables, const char *prefix)
-{
-    size_t count = 0;
-    for (; *tables; tables++) {
-        for (const struct command *command = *tables; command->name; command++) {
-            bool listed = text_after(command->name, prefix) != NULL;
-            if (listed && out)
-                fprintf(out, "  %-20s %s\n", command->name, command->summary);
-            count += listed;
-        }
-    }
-    return count;
+    for (const struct command *const *table = all_tables; *table; table++)
+        for (const struct command *command = *table; command->name; command++)
+            if (index-- == 0)
+                return command;
+    return NULL;
 }
 
 /* How many words of `argv` spell the name, or 0. */
@@ -156,13 +149,12 @@ static bool asks_for_help(int argc, char **argv)
 
 static int run(const struct command *command, int argc, char **argv)
 {
-    if (asks_for_help(argc, argv)) {
-        print_help(stdout, command);
-        return 0;
-    }
     struct error err = {0};
     auto_cleanup(invocation_clear) struct invocation call;
     bool understood = invocation_parse(&call, command, argc, argv, &err);
+    /* In the environment, so that a cubectl which this one starts has it too. */
+    if (invocation_option(&call, "context"))
+        setenv(CONTEXT_VARIABLE, invocation_option(&call, "context"), true);
     if (understood && command->run(&call, &err) &&
         (fflush(stdout) == 0 || error_from_errno(&err, "write the output")))
         return call.exit_status;
@@ -170,7 +162,7 @@ static int run(const struct command *command, int argc, char **argv)
     output_text(stderr, err.message, true);
     fputs(understood ? "\n" : "\n\n", stderr);
     if (!understood)
-        print_help(stderr, command);
+        manual_print_help(stderr, command);
     return understood ? 1 : 2;
 }
 
@@ -181,20 +173,27 @@ int command_main(const struct command *const *tables, int argc, char **argv)
         puts("cubectl " CUBE_VERSION);
         return 0;
     }
-    for (const struct command *const *table = tables; *table; table++) {
-        for (const struct command *command = *table; command->name; command++) {
-            int words = match_name(command->name, argc, argv);
-            if (words)
-                return run(command, argc - words, argv + words);
+    all_tables = tables;
+    bool help_first = argc > 1 && text_equal(argv[0], "help");
+    argc -= help_first, argv += help_first;
+    const struct command *command;
+    for (size_t i = 0; (command = command_at(i)); i++) {
+        int words = match_name(command->name, argc, argv);
+        if (words && (help_first || asks_for_help(argc - words, argv + words))) {
+            manual_print_help(stdout, command);
+            return 0;
         }
+        if (words)
+            return run(command, argc - words, argv + words);
     }
-    bool asked = argc == 0 || asks_for_help(argc, argv) || text_equal(argv[0], "help");
+    bool asked =
+        help_first || argc == 0 || asks_for_help(argc, argv) || text_equal(argv[0], "help");
     FILE *out = asked ? stdout : stderr;
     auto_free char *group = xasprintf("%s ", argc ? argv[0] : "");
-    bool in_group = list_commands(NULL, tables, group) > 0;
+    bool in_group = manual_list_commands(NULL, group) > 0;
     if (!asked && (!in_group || argc > 1))
         fprintf(out, "cubectl: unknown command %s\n\n", argv[in_group]);
     fputs("usage: cubectl COMMAND [--help]\n\n", out);
-    list_commands(out, tables, in_group ? group : "");
+    manual_list_commands(out, in_group ? group : "");
     return asked ? 0 : 2;
 }

@@ -51,3 +51,5 @@ void invocation_clear(struct invocation *call);
 /* `tables` ends with NULL, and each of them with an empty row. Returns the exit status: 1 if the
  * command failed and 2 if it was not understood. */
 int command_main(const struct command *const *tables, int argc, char **argv);
+/* Each command of those tables, and then NULL. */
+const struct command *command_at(size_t index);

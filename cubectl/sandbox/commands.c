@@ -56,6 +56,27 @@ static bool list(struct invocation *call, struct error *err)
     return true;
 }
 
+static bool show(struct invocation *call, struct error *err)
+{
+    auto_free char *path = client_path("/sandboxes/%s", call->operands[0]);
+    auto_json json_t *sandbox = NULL;
+    if (!client_call("GET", path, NULL, &sandbox, err))
+        return false;
+    output_json(sandbox);
+    return true;
+}
+
+static bool set_timeout(struct invocation *call, struct error *err)
+{
+    int64_t seconds;
+    if (!text_to_int(call->operands[1], 0, INT32_MAX, &seconds))
+        return error_set(err, ERROR_INVALID, "\"%s\" is not a number of seconds",
+                         call->operands[1]);
+    auto_free char *path = client_path("/sandboxes/%s/timeout", call->operands[0]);
+    auto_json json_t *request = json_pack("{sI}", "timeout", (json_int_t)seconds);
+    return client_call("POST", path, request, NULL, err);
+}
+
 static bool exec(struct invocation *call, struct error *err)
 {
     auto_json json_t *process =
@@ -96,9 +117,12 @@ static const struct command_option exec_options[] = {
 const struct command sandbox_commands[] = {
     {"sandbox create", "[TEMPLATE]", "Make a sandbox and print its id", create, create_options,
      "sandbox create base --timeout 3600"},
-    {"sandbox list", "", "List running and paused sandboxes", list, NULL, NULL},
+    {"sandbox list", "", "List running and paused sandboxes", list, NULL, "sandbox list --json"},
+    {"sandbox show", "ID", "Describe a sandbox, in JSON", show, NULL, "sandbox show $id"},
+    {"sandbox timeout", "ID SECONDS", "Set how much longer a sandbox lives", set_timeout, NULL,
+     "sandbox timeout $id 3600"},
     {"sandbox exec", "ID -- CMD…", "Run a command, and pass on its output and exit status", exec,
      exec_options, "sandbox exec $id -- sh -c 'uname -a'"},
-    {"sandbox kill", "ID…", "End sandboxes", kill_each, NULL, NULL},
+    {"sandbox kill", "ID…", "End sandboxes", kill_each, NULL, "sandbox kill $id"},
     {0},
 };
