@@ -7,6 +7,12 @@
 #include "api-gw/template/routes.h"
 #include "api-gw/volume/routes.h"
 #include "common/loop/daemon.h"
+#include "common/metrics/endpoint.h"
+
+static bool configure(struct error *err)
+{
+    return gateway_configure(err) && metrics_configure(err);
+}
 
 static bool start(struct error *err)
 {
@@ -22,7 +28,7 @@ static bool start(struct error *err)
     secret_routes_add();
     template_routes_add();
     template_build_routes_add();
-    return gateway_start(err);
+    return metrics_start(METRICS_API, err) && gateway_start(err);
 }
 
 int main(int argc, char **argv)
@@ -30,7 +36,7 @@ int main(int argc, char **argv)
     static const struct daemon daemon = {
         .name = "cube-api",
         .summary = "Serves Cubicle's REST API, which is E2B's with some additions.",
-        .configure = gateway_configure,
+        .configure = configure,
         .start = start,
     };
     return daemon_main(&daemon, argc, argv);

@@ -2,6 +2,7 @@
 #include "common/base/text.h"
 #include "common/config/paths.h"
 #include "common/loop/daemon.h"
+#include "common/metrics/endpoint.h"
 #include "common/rpc/client.h"
 #include "nodelet/build/service.h"
 #include "nodelet/build/settings.h"
@@ -13,6 +14,7 @@
 #include "nodelet/network/network.h"
 #include "nodelet/pool/pool.h"
 #include "nodelet/sandbox/monitor.h"
+#include "nodelet/service/gauges.h"
 #include "nodelet/service/report.h"
 #include "nodelet/service/service.h"
 #include "nodelet/volume/attach.h"
@@ -22,7 +24,8 @@
 
 static bool configure(struct error *err)
 {
-    return settings_load(err) && build_settings_load(err) && volume_attach_configure(err);
+    return settings_load(err) && build_settings_load(err) && volume_attach_configure(err) &&
+           metrics_configure(err);
 }
 
 static bool open_node(struct error *err)
@@ -49,12 +52,13 @@ static bool start(struct error *err)
     server = rpc_server_new();
     if (!open_node(err) || !set_backends_up(err) || !network_start(server, err) ||
         !volumes_start(server, err) || !sandbox_recover(err) || !machine_sweep(err) ||
-        !builder_start(server, err))
+        !builder_start(server, err) || !metrics_start(METRICS_NODELET, err))
         return false;
     files_collect();
     service_add(server);
     pool_start();
     monitor_start();
+    gauges_start();
     auto_free char *url = rpc_local_url("nodelet");
     return rpc_server_listen(server, url, err) && service_listen_tunnel(err) && report_start(err);
 }

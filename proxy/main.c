@@ -3,6 +3,8 @@
 #include "common/http/secure.h"
 #include "common/http/tcp.h"
 #include "common/loop/daemon.h"
+#include "common/metrics/endpoint.h"
+#include "common/metrics/metric.h"
 #include "proxy/request/relay.h"
 #include "proxy/route/directory.h"
 
@@ -34,10 +36,33 @@ static bool configure(struct error *err)
         {"max_sandbox_requests", CONFIG_INT, offsetof(struct settings, relay.max_requests), "1024",
          .min = 1, .max = 1000000},
     };
-    if (!config_read("proxy", keys, ARRAY_SIZE(keys), &settings, err))
+    if (!config_read("proxy", keys, ARRAY_SIZE(keys), &settings, err) || !metrics_configure(err))
         return false;
     return !is_off(settings.listen) || !is_off(settings.listen_tls) ||
            error_set(err, ERROR_INVALID, "[proxy] needs listen or listen_tls");
+}
+
+METRIC(requests, COUNTER, "cube_proxy_requests_total",
+       "Finished requests, by the class of their status.", "status");
+METRIC(active, GAUGE, "cube_proxy_active_requests", "Requests and streams in progress.");
+static int64_t active_count;
+
+static void collect(void)
+{
+    metric_add(&active, (double)active_count, NULL);
+}
+
+static bool handle_and_count(struct http_exchange *exchange, void *context, struct error *err)
+{
+    static const char *const classes[] = {"1xx", "2xx", "3xx", "4xx", "5xx"};
+    active_count++;
+    bool ok = relay_handle(exchange, context, err);
+    active_count--;
+    int status = http_status(exchange);
+    if (status == 0)
+        status = ok ? 204 : error_http_status(err->code);
+    metric_add(&requests, 1, LABELS(classes[MIN(MAX(status / 100, 1), 5) - 1]));
+    return ok;
 }
 
 static bool start(struct error *err)
@@ -47,8 +72,9 @@ static bool start(struct error *err)
     struct http_limits limits = {.connections = (size_t)settings.max_connections,
                                  .stall_timeout_ms = (int64_t)24 * 3600 * 1000};
     static struct http_server *server;
-    server = http_server_new(relay_handle, &settings.relay, &limits);
-    return directory_start(err) &&
+    metrics_on_scrape(collect);
+    server = http_server_new(handle_and_count, &settings.relay, &limits);
+    return metrics_start(METRICS_PROXY, err) && directory_start(err) &&
            (is_off(settings.listen) || http_server_listen(server, settings.listen, err)) &&
            (is_off(settings.listen_tls) ||
             http_server_listen_home_tls(server, settings.listen_tls, err));

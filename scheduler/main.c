@@ -2,6 +2,7 @@
 #include "common/base/file.h"
 #include "common/config/paths.h"
 #include "common/loop/daemon.h"
+#include "common/metrics/endpoint.h"
 #include "common/rpc/client.h"
 #include "scheduler/checkpoint/service.h"
 #include "scheduler/network/service.h"
@@ -35,7 +36,8 @@ static bool (*const modules[])(struct rpc_server *server, struct error *err) = {
 
 static bool configure(struct error *err)
 {
-    return queue_configure(err) && builds_configure(err) && volumes_configure(err);
+    return queue_configure(err) && builds_configure(err) && volumes_configure(err) &&
+           metrics_configure(err);
 }
 
 static bool start(struct error *err)

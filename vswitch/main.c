@@ -3,8 +3,10 @@
 #include "common/base/log.h"
 #include "common/config/paths.h"
 #include "common/loop/daemon.h"
+#include "common/metrics/endpoint.h"
+#include "common/metrics/metric.h"
+#include "common/net/settings.h"
 #include "vswitch/audit/audit.h"
-#include "vswitch/config/settings.h"
 #include "vswitch/datapath/datapath.h"
 #include "vswitch/datapath/rules.h"
 #include "vswitch/dns/forwarder.h"
@@ -14,6 +16,19 @@
 #include "vswitch/host/gateway.h"
 #include "vswitch/host/perimeter.h"
 #include "vswitch/service/service.h"
+
+static bool switching;
+
+static bool configure(struct error *err)
+{
+    return network_settings_load(err) && metrics_configure(err);
+}
+
+static void collect(void)
+{
+    METRIC(state, GAUGE, "cube_vswitch_switching", "1 if new sandboxes get a network.");
+    metric_add(&state, switching, NULL);
+}
 
 static bool start_switching(struct error *err)
 {
@@ -26,11 +41,14 @@ static bool start_switching(struct error *err)
 static bool start(struct error *err)
 {
     auto_free char *folder = paths_in_home("vswitch");
-    if (!folder_make(folder, 0700, err) || !trust_start(err))
+    if (!folder_make(folder, 0700, err) || !trust_start(err) ||
+        !metrics_start(METRICS_VSWITCH, err))
         return false;
+    metrics_on_scrape(collect);
     /* Sandboxes are of use without a network, so the daemon stays to say why they have none. */
     struct error failure;
-    if (start_switching(&failure))
+    switching = start_switching(&failure);
+    if (switching)
         return service_start(NULL, err);
     log_error("sandboxes have no network: %s", failure.message);
     return service_start(failure.message, err);
@@ -46,7 +64,7 @@ int main(int argc, char **argv)
     static const struct daemon daemon = {
         .name = "cube-vswitch",
         .summary = "Isolates, filters and records the traffic of Cubicle's sandboxes.",
-        .configure = settings_load,
+        .configure = configure,
         .start = start,
         .stop = service_stop,
         .clean = clean,

@@ -55,8 +55,7 @@ bool api_call(const ProtobufCServiceDescriptor *service, const char *method, con
 
 static bool listen_plain(const char *address, struct error *err)
 {
-    if (!text_after(address, "127.") && !text_after(address, "[::1]:") &&
-        !text_after(address, "localhost:"))
+    if (!tcp_is_loopback(address))
         log_warn("API keys sent to %s cross the network unencrypted", address);
     return http_server_listen(server, address, err);
 }

@@ -90,7 +90,9 @@ static bool is_section(const char *name)
     static const char *const sections[] = {
         "api",          //
         "build",        //
+        "history",      //
         "host_folders", //
+        "metrics",      //
         "network",      //
         "node",         //
         "proxy",        //

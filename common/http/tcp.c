@@ -52,6 +52,12 @@ bool tcp_address_check(const char *address, struct error *err)
     return parse(address, &parsed, err);
 }
 
+bool tcp_is_loopback(const char *address)
+{
+    return text_after(address, "127.") || text_after(address, "[::1]:") ||
+           text_after(address, "localhost:");
+}
+
 static int new_socket(const union address *address)
 {
     int fd = socket(address->any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);

@@ -14,5 +14,7 @@ int tcp_connect(const char *address, int64_t timeout_ms, struct error *err);
 
 /* For a config_key: whether the text has the form of an address. */
 bool tcp_address_check(const char *address, struct error *err);
+/* Whether only this machine can reach it. */
+bool tcp_is_loopback(const char *address);
 /* The peer's IP address, or "" if the socket is of another kind. */
 void tcp_peer(int fd, char out[TCP_ADDRESS_SIZE]);

@@ -4,10 +4,12 @@
 #include <nng/protocol/reqrep0/rep.h>
 
 #include "common/base/alloc.h"
+#include "common/base/clock.h"
 #include "common/base/log.h"
 #include "common/base/text.h"
 #include "common/loop/loop.h"
 #include "common/loop/task.h"
+#include "common/metrics/metric.h"
 #include "common/rpc/client.h"
 #include "common/rpc/listener.h"
 #include "common/rpc/replay.h"
@@ -69,6 +71,20 @@ const char *rpc_idempotency_key(const struct rpc_call *call)
     return call->request->idempotency_key;
 }
 
+static bool run_handler(const struct endpoint *endpoint, struct rpc_call *call, const void *input,
+                        struct error *err)
+{
+    METRIC(times, HISTOGRAM, "cube_rpc_seconds", "How long calls from other daemons took.",
+           "method");
+    METRIC(faults, COUNTER, "cube_rpc_faults_total",
+           "Those that failed through no fault of their caller.", "method");
+    int64_t began = clock_monotonic_ns();
+    bool ok = endpoint->handle(call, input, endpoint->context, err);
+    metric_time(&times, began, LABELS(call->request->method));
+    metric_add(&faults, !ok && error_http_status(err->code) >= 500, LABELS(call->request->method));
+    return ok;
+}
+
 static bool dispatch(struct rpc_call *call, struct error *err)
 {
     const Cube__RpcRequest *request = call->request;
@@ -81,7 +97,7 @@ static bool dispatch(struct rpc_call *call, struct error *err)
         return error_set(err, ERROR_INVALID, "malformed request for %s", request->method);
     call->output = endpoint->type->output;
     call->deadline = deadline_after(MAX(request->timeout_ms, 0));
-    if (!endpoint->handle(call, input, endpoint->context, err))
+    if (!run_handler(endpoint, call, input, err))
         return false;
     return call->reply.body.len <= RPC_MESSAGE_MAX - ENVELOPE_ROOM ||
            error_set(err, ERROR_TOO_LARGE, "the reply to %s is over %d bytes", request->method,

@@ -241,3 +241,12 @@ void pool_stop(void)
     table_foreach (pool, &pools)
         retire(pool);
 }
+
+size_t pool_waiting(void)
+{
+    size_t count = 0;
+    const struct pool *pool;
+    table_foreach (pool, &pools)
+        count += pool->count;
+    return count;
+}

@@ -12,6 +12,9 @@ void pool_stop(void);
 /* A ready machine: a waiting one, or else a new one. Waits. */
 struct machine *pool_take(const struct origin *origin, struct error *err);
 
+/* How many machines wait, in all pools. */
+size_t pool_waiting(void);
+
 /* Shows that a new template starts, by starting it, and fills its pool. `output`, which may be
  * NULL, gets what its start and ready commands print. Waits. */
 bool pool_prepare(const char *template_id, const struct backend *backend, channel_sink *output,

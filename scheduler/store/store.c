@@ -4,8 +4,10 @@
 #include <sqlite3.h>
 
 #include "common/base/alloc.h"
+#include "common/base/clock.h"
 #include "common/base/table.h"
 #include "common/loop/task.h"
+#include "common/metrics/metric.h"
 
 enum {
     BUSY_TIMEOUT_MS = 5000
@@ -28,6 +30,9 @@ struct write {
 };
 
 STAILQ_HEAD(batch, write);
+
+METRIC(commit_times, HISTOGRAM, "cube_database_commit_seconds", "How long commits took.");
+METRIC(commit_failures, COUNTER, "cube_database_commit_failures_total", "Commits that failed.");
 
 static struct connection reader, writer;
 static struct batch waiting = STAILQ_HEAD_INITIALIZER(waiting);
@@ -152,7 +157,10 @@ static void commit_waiting(void *unused)
         struct batch batch = STAILQ_HEAD_INITIALIZER(batch);
         STAILQ_CONCAT(&batch, &waiting);
         struct error err = {0};
+        int64_t began = clock_monotonic_ns();
         bool committed = task_offload(commit_batch, &batch, &err);
+        metric_time(&commit_times, began, NULL);
+        metric_add(&commit_failures, !committed, NULL);
         struct write *write;
         STAILQ_FOREACH (write, &batch, link) {
             if (!committed) {

@@ -5,6 +5,7 @@
 #include "common/base/alloc.h"
 #include "common/base/clock.h"
 #include "common/base/text.h"
+#include "common/metrics/metric.h"
 #include "vswitch/audit/journal.h"
 #include "vswitch/datapath/datapath.h"
 #include "vswitch/datapath/flows.h"
@@ -67,6 +68,14 @@ static Cube__NetworkRecord record_of(const struct audit_entry *entry, char addre
 
 void audit_write(const struct port *port, const struct audit_entry *entry)
 {
+    METRIC(flows, COUNTER, "cube_vswitch_flows_total",
+           "Recorded connections and look-ups of sandboxes.", "verdict");
+    METRIC(bytes, COUNTER, "cube_vswitch_bytes_total", "What those that have ended carried.",
+           "direction");
+    metric_add(&flows, 1, LABELS(entry->verdict.allowed ? "allowed" : "denied"));
+    metric_add(&bytes, (double)entry->sent, LABELS("sent"));
+    metric_add(&bytes, (double)entry->received, LABELS("received"));
+
     char address[RANGE_TEXT_SIZE];
     Cube__NetworkRecord record = record_of(entry, address);
     if (!journal_append(port->team, port->sandbox, &record) && !port->released)

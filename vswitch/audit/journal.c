@@ -11,7 +11,7 @@
 #include "common/base/text.h"
 #include "common/config/paths.h"
 #include "common/loop/task.h"
-#include "vswitch/config/settings.h"
+#include "common/net/settings.h"
 
 #define FOLDER "vswitch/audit-v1"
 
@@ -170,7 +170,7 @@ static void expire_team(const char *path)
     if (count == 0)
         return;
     qsort(found, count, sizeof(*found), compare_ages);
-    int64_t oldest = clock_wall_ms() / 1000 - settings()->audit_days * 24 * 3600, total = 0;
+    int64_t oldest = clock_wall_ms() / 1000 - network_settings()->audit_days * 24 * 3600, total = 0;
     for (size_t i = 0; i < count; i++) {
         total += found[i].size;
         if (found[i].changed < oldest || total > JOURNAL_TEAM_MAX)

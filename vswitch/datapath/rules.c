@@ -6,7 +6,7 @@
 #include "common/base/alloc.h"
 #include "common/base/cleanup.h"
 #include "common/base/text.h"
-#include "vswitch/config/settings.h"
+#include "common/net/settings.h"
 #include "vswitch/datapath/datapath.h"
 
 static struct rule_key key_of(uint32_t table, struct range range)
@@ -36,7 +36,7 @@ static uint32_t flags_of(const struct policy *policy)
     const Cube__NetworkPolicy *source = policy->source;
     return (policy->domain_count ? POLICY_DOMAINS : 0) |
            (source->n_rules || source->n_placeholders ? POLICY_INSPECT : 0) |
-           (source->proxy || !text_empty(settings()->upstream) ? POLICY_RELAY_TCP : 0);
+           (source->proxy || !text_empty(network_settings()->upstream) ? POLICY_RELAY_TCP : 0);
 }
 
 bool rules_add(const struct policy *policy, uint32_t *word, struct error *err)

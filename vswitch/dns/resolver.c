@@ -1,7 +1,5 @@
 #include "vswitch/dns/resolver.h"
 
-#include <arpa/inet.h>
-
 #include "common/base/alloc.h"
 #include "common/base/clock.h"
 #include "common/base/file.h"
@@ -9,7 +7,7 @@
 #include "common/base/text.h"
 #include "common/loop/stream.h"
 #include "common/net/range.h"
-#include "vswitch/config/settings.h"
+#include "common/net/settings.h"
 #include "vswitch/wire/socket.h"
 
 enum {
@@ -24,28 +22,10 @@ struct servers {
     size_t count;
 };
 
-bool resolver_parse_server(const char *text, struct sockaddr_storage *server)
-{
-    *server = (struct sockaddr_storage){0};
-    struct sockaddr_in6 six = {.sin6_family = AF_INET6, .sin6_port = htons(DNS_PORT)};
-    if (inet_pton(AF_INET6, text, &six.sin6_addr) == 1) {
-        memcpy(server, &six, sizeof(six));
-        return true;
-    }
-    char host[RANGE_TEXT_SIZE];
-    uint16_t port = DNS_PORT;
-    uint32_t address;
-    if (!address_parse(text, &address) &&
-        !(address_split(text, host, sizeof(host), &port) && address_parse(host, &address)))
-        return false;
-    struct sockaddr_in four = address_socket(address, port);
-    memcpy(server, &four, sizeof(four));
-    return true;
-}
-
 static void add_server(struct servers *servers, const char *text)
 {
-    if (servers->count < SERVERS_MAX && resolver_parse_server(text, &servers->list[servers->count]))
+    if (servers->count < SERVERS_MAX &&
+        network_parse_name_server(text, &servers->list[servers->count]))
         servers->count++;
 }
 
@@ -69,8 +49,8 @@ static struct servers current_servers(void)
         return servers;
     fresh_until = clock_monotonic_ms() + SERVERS_FRESH_MS;
     servers.count = 0;
-    for (size_t i = 0; i < settings()->dns.count; i++)
-        add_server(&servers, settings()->dns.items[i]);
+    for (size_t i = 0; i < network_settings()->dns.count; i++)
+        add_server(&servers, network_settings()->dns.items[i]);
     if (servers.count == 0)
         add_host_servers(&servers);
     return servers;

@@ -1,13 +1,8 @@
 /* Asks the node's name servers: [network] dns, or else those of /etc/resolv.conf. */
 #pragma once
 
-#include <sys/socket.h>
-
 #include "common/base/error.h"
 #include "vswitch/dns/message.h"
-
-/* "ADDRESS" of either family, or "IPV4:PORT". */
-bool resolver_parse_server(const char *text, struct sockaddr_storage *server);
 
 /* Waits. The reply to a query for the name and type, on the heap, or NULL. */
 uint8_t *resolver_ask(const char *name, uint16_t type, size_t *size, struct error *err);

@@ -6,7 +6,7 @@
 #include "common/base/clock.h"
 #include "common/base/text.h"
 #include "common/loop/stream.h"
-#include "vswitch/config/settings.h"
+#include "common/net/settings.h"
 #include "vswitch/egress/greeting.h"
 #include "vswitch/egress/inspect.h"
 #include "vswitch/egress/trust.h"
@@ -68,7 +68,7 @@ static bool name_could_matter(const struct policy *policy, const struct route *r
         return true;
     if (policy->source->n_rules > 0 || policy->source->n_placeholders > 0)
         return true;
-    return settings()->upstream_by_name && is_web_port(route->port);
+    return network_settings()->upstream_by_name && is_web_port(route->port);
 }
 
 /* Decides where the connection goes, and whether its requests must be looked at. */
@@ -90,7 +90,7 @@ static bool choose_route(struct relayed *relayed, struct transport *guest, enum 
         if (credentials || (by_name_alone && greeting == GREETING_HTTP))
             *inspect = greeting;
         bool use_name = by_name_alone ? policy_domain(port->policy, record->host) != NULL
-                                      : credentials || settings()->upstream_by_name;
+                                      : credentials || network_settings()->upstream_by_name;
         if (use_name && !route_to_name(port, record->host, record->port, &route, err)) {
             record->verdict = route.verdict;
             return false;

@@ -3,10 +3,10 @@
 #include "common/base/alloc.h"
 #include "common/base/clock.h"
 #include "common/base/text.h"
-#include "vswitch/config/settings.h"
+#include "common/net/hop.h"
+#include "common/net/settings.h"
 #include "vswitch/dns/resolver.h"
 #include "vswitch/egress/credentials.h"
-#include "vswitch/egress/hop.h"
 #include "vswitch/egress/trust.h"
 #include "vswitch/host/perimeter.h"
 #include "vswitch/wire/socket.h"
@@ -69,9 +69,9 @@ bool route_holds(const struct route *route, const struct policy *policy)
 /* What the operator has allowed by address is on the company's side of its proxy. */
 static bool find_upstream(uint32_t address, struct hop *hop)
 {
-    return !text_empty(settings()->upstream) &&
+    return !text_empty(network_settings()->upstream) &&
            boundary_find(perimeter(), address)->kind != BOUNDARY_ALLOWED &&
-           hop_parse_url(settings()->upstream, hop, NULL);
+           hop_parse_url(network_settings()->upstream, hop, NULL);
 }
 
 char *route_via(const struct route *route, const struct policy *policy)
@@ -96,7 +96,7 @@ static struct transport *connect_address(const struct route *route, uint32_t add
         return NULL;
     auto_transport struct transport *transport = transport_new(fd);
     char text[RANGE_TEXT_SIZE];
-    bool by_name = settings()->upstream_by_name && !text_empty(route->name);
+    bool by_name = network_settings()->upstream_by_name && !text_empty(route->name);
     const char *host = by_name ? route->name : address_format(address, text);
     return hop_open(&hop, transport, host, route->port, connect_timeout(), err)
                ? take_pointer(&transport)

@@ -8,9 +8,9 @@
 #include "common/base/table.h"
 #include "common/base/text.h"
 #include "common/config/paths.h"
+#include "common/net/settings.h"
 #include "common/tls/certificate.h"
 #include "common/tls/session.h"
-#include "vswitch/config/settings.h"
 
 enum {
     /* Paused sandboxes and snapshots hold a copy, so it must last. */
@@ -31,7 +31,8 @@ static SSL_CTX *host_trust(struct error *err)
 {
     static SSL_CTX *context;
     if (!context)
-        context = tls_client_context(text_empty(settings()->trust) ? NULL : settings()->trust, err);
+        context = tls_client_context(
+            text_empty(network_settings()->trust) ? NULL : network_settings()->trust, err);
     return context;
 }
 
@@ -44,7 +45,7 @@ bool trust_start(struct error *err)
                                                                 AUTHORITY_DAYS, err) &&
                                          certificate_save(&authority, stem, err);
     authority_pem = ready ? file_read(path, 64 * KIB, NULL, err) : NULL;
-    return authority_pem && (text_empty(settings()->trust) || host_trust(err));
+    return authority_pem && (text_empty(network_settings()->trust) || host_trust(err));
 }
 
 const char *trust_authority_pem(void)

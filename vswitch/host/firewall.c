@@ -5,7 +5,7 @@
 #include "common/base/file.h"
 #include "common/loop/process.h"
 #include "common/net/range.h"
-#include "vswitch/config/settings.h"
+#include "common/net/settings.h"
 #include "vswitch/datapath/datapath.h"
 
 enum {
@@ -57,9 +57,9 @@ static void print_own_addresses(FILE *out)
 {
     char text[RANGE_TEXT_SIZE];
     fprintf(out, "define own = { %s", address_format(datapath_address(SLOT_GATEWAY), text));
-    for (size_t i = 0; i < settings()->allow.count; i++) {
+    for (size_t i = 0; i < network_settings()->allow.count; i++) {
         struct range range;
-        if (range_parse(settings()->allow.items[i], &range) && range.length == 32)
+        if (range_parse(network_settings()->allow.items[i], &range) && range.length == 32)
             fprintf(out, ", %s", range_format(range, text));
     }
     fputs(" }\n", out);

@@ -6,7 +6,7 @@
 #include "common/base/text.h"
 #include "common/config/paths.h"
 #include "common/loop/task.h"
-#include "vswitch/config/settings.h"
+#include "common/net/settings.h"
 #include "vswitch/datapath/datapath.h"
 #include "vswitch/host/firewall.h"
 #include "vswitch/host/frame.h"
@@ -98,7 +98,7 @@ static int probe(void)
 
 static void choose_path(bool first)
 {
-    int ttl = settings()->relay ? 0 : probe();
+    int ttl = network_settings()->relay ? 0 : probe();
     struct error err;
     if (ttl != 0 && ttl != FIREWALL_PROBE_TTL) {
         log_warn("the nftables table %s has gone, and is being put back", gateway.name);
@@ -113,7 +113,7 @@ static void choose_path(bool first)
     datapath.state->relay_all = relay;
     if (!relay)
         log_info("the kernel forwards the sandboxes' traffic");
-    else if (!settings()->relay)
+    else if (!network_settings()->relay)
         log_warn("this host does not forward packets, so the switch relays TCP and UDP itself; for "
                  "full speed set net.ipv4.ip_forward=1 and let the firewall forward to and from %s",
                  gateway.name);

@@ -2,7 +2,7 @@
 
 #include "common/base/log.h"
 #include "common/loop/task.h"
-#include "vswitch/config/settings.h"
+#include "common/net/settings.h"
 #include "vswitch/datapath/rules.h"
 #include "vswitch/host/netlink.h"
 
@@ -12,16 +12,6 @@ enum {
 
 static struct boundary current;
 static int changes = -1;
-
-static void add_setting(struct boundary *boundary, const struct config_list *list,
-                        enum boundary_kind kind)
-{
-    for (size_t i = 0; i < list->count; i++) {
-        struct range range;
-        if (range_parse(list->items[i], &range))
-            boundary_add(boundary, range, kind);
-    }
-}
 
 static bool refresh(struct error *err)
 {
@@ -34,8 +24,7 @@ static bool refresh(struct error *err)
     boundary_reset(&next);
     for (size_t i = 0; i < count; i++)
         boundary_add(&next, locals[i].range, BOUNDARY_NODE);
-    add_setting(&next, &settings()->allow, BOUNDARY_ALLOWED);
-    add_setting(&next, &settings()->deny, BOUNDARY_DENIED);
+    network_settings_apply(&next);
     bool ok = rules_change_boundary(&current, &next, err);
     free(current.entries);
     current = next;

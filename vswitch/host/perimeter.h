@@ -2,7 +2,7 @@
  */
 #pragma once
 
-#include "vswitch/policy/boundary.h"
+#include "common/net/boundary.h"
 
 /* Puts it in force, and keeps it up to date from then on. */
 bool perimeter_start(struct error *err);

@@ -2,8 +2,8 @@
  * whoever keeps one across a wait holds a reference. */
 #pragma once
 
+#include "common/net/boundary.h"
 #include "proto/network.pb-c.h"
-#include "vswitch/policy/boundary.h"
 
 struct policy {
     Cube__NetworkPolicy *source;

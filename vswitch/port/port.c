@@ -9,7 +9,7 @@
 #include "common/base/table.h"
 #include "common/base/text.h"
 #include "common/config/paths.h"
-#include "vswitch/config/settings.h"
+#include "common/net/settings.h"
 #include "vswitch/datapath/datapath.h"
 #include "vswitch/datapath/rules.h"
 #include "vswitch/host/netlink.h"
@@ -171,10 +171,10 @@ bool port_bind(struct port *port, const Cube__SwitchBind *binding, struct error 
     }
 
     struct port_state *state = &datapath.ports[port->slot];
-    state->connection_limit =
-        (uint32_t)lower_limit((uint64_t)settings()->connections, policy->source->connections);
+    state->connection_limit = (uint32_t)lower_limit((uint64_t)network_settings()->connections,
+                                                    policy->source->connections);
     state->bytes_per_second =
-        lower_limit((uint64_t)settings()->bandwidth, policy->source->bytes_per_second);
+        lower_limit((uint64_t)network_settings()->bandwidth, policy->source->bytes_per_second);
     uint32_t old_word = __atomic_exchange_n(&state->policy, word, __ATOMIC_SEQ_CST);
     if (port->policy)
         rules_remove(port->policy, old_word);

@@ -1,7 +1,7 @@
 #include <criterion/criterion.h>
 
 #include "common/base/text.h"
-#include "vswitch/egress/hop.h"
+#include "common/net/hop.h"
 #include "vswitch/policy/policy.h"
 
 static uint32_t address_of(const char *text)

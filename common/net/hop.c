@@ -1,4 +1,4 @@
-#include "vswitch/egress/hop.h"
+#include "common/net/hop.h"
 
 #include "common/base/alloc.h"
 #include "common/base/encoding.h"

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "common/net/range.h"
-#include "vswitch/policy/verdict.h"
+#include "common/net/verdict.h"
 
 enum boundary_kind {
     BOUNDARY_INTERNET,

@@ -1,4 +1,4 @@
-#include "vswitch/policy/boundary.h"
+#include "common/net/boundary.h"
 
 #include "common/base/alloc.h"
 #include "common/base/text.h"

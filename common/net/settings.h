@@ -1,7 +1,8 @@
-/* The [network] section. */
+/* The [network] section, which binds both sandboxes and webhooks. */
 #pragma once
 
 #include "common/config/config.h"
+#include "common/net/boundary.h"
 
 struct network_settings {
     struct config_list allow, deny; /* ranges */
@@ -14,5 +15,10 @@ struct network_settings {
     int64_t audit_days;
 };
 
-bool settings_load(struct error *err);
-const struct network_settings *settings(void);
+bool network_settings_load(struct error *err);
+const struct network_settings *network_settings(void);
+/* Adds the ranges that the operator has opened and closed. */
+void network_settings_apply(struct boundary *boundary);
+
+/* "ADDRESS" of either family, or "IPV4:PORT". */
+bool network_parse_name_server(const char *text, struct sockaddr_storage *server);
