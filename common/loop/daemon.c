@@ -97,7 +97,7 @@ static bool lock_home(struct error *err)
 {
     auto_free char *run = paths_in_home("run");
     auto_free char *path = paths_in_home("run/%s.lock", self.daemon->name);
-    if (!folder_make(paths_home(), 0711, err) || !folder_make(run, 0700, err))
+    if (!folder_make(paths_home(), 0711, err) || !folder_make(run, 0711, err))
         return false;
     int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
     if (fd < 0)
@@ -112,12 +112,10 @@ static bool lock_home(struct error *err)
 static bool enter_home(struct error *err)
 {
     enum account account = account_of_program(self.daemon->name);
-    if (geteuid() != 0)
+    if (geteuid() != 0 || account == ACCOUNT_ROOT)
         return lock_home(err);
     if (!layout_prepare(account, err) || !lock_home(err))
         return false;
-    if (account == ACCOUNT_ROOT)
-        return true;
     if (!account_can_reach(paths_cache(), NULL))
         paths_hold_cache();
     struct error cause;
@@ -153,7 +151,8 @@ static void prepare_process(void)
 int daemon_main(const struct daemon *daemon, int argc, char **argv)
 {
     self.daemon = daemon;
-    const char *option = argc == 2 ? argv[1] : "";
+    bool names_file = argc == 3 && text_equal(argv[1], "--check");
+    const char *option = argc == 2 || names_file ? argv[1] : "";
     bool checking = text_equal(option, "--check"), helping = text_equal(option, "--help");
     bool preparing = text_equal(option, "--prepare");
     self.cleaning = text_equal(option, "--clean");
@@ -163,9 +162,9 @@ int daemon_main(const struct daemon *daemon, int argc, char **argv)
     }
     if (argc > 1 && !checking && !preparing && !self.cleaning) {
         fprintf(helping ? stdout : stderr,
-                "usage: %s [--check | --prepare | --clean | --version]\n\n%s\n"
+                "usage: %s [--check [FILE] | --prepare | --clean | --version]\n\n%s\n"
                 "It reads $CUBE_HOME/cubicle.conf and logs to standard error.\n\n"
-                "  --check    read the settings and exit\n"
+                "  --check    read the settings, or those in FILE, and exit\n"
                 "  --prepare  the same, and as root give its account the files that it needs\n"
                 "  --clean    remove what it left running or set up on this machine, and exit\n",
                 daemon->name, daemon->summary);
@@ -178,7 +177,7 @@ int daemon_main(const struct daemon *daemon, int argc, char **argv)
     self.notify_socket = notify_socket ? xstrdup(notify_socket) : NULL;
     unsetenv("NOTIFY_SOCKET");
     struct error err = {0};
-    auto_free char *settings = paths_in_home("cubicle.conf");
+    auto_free char *settings = names_file ? xstrdup(argv[2]) : paths_in_home("cubicle.conf");
     bool serving = !checking && !preparing;
     if (!config_load(settings, &err) || (serving && !enter_home(&err)) ||
         (daemon->configure && !daemon->configure(&err)) ||

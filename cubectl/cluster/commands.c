@@ -228,7 +228,7 @@ const struct command cluster_commands[] = {
     {"up", "", "Start a cluster on this machine, or restart the daemons that died", up, up_options,
      "up --port 9000"},
     {"prepare", "", "Check the settings, renew the certificate and set owners, but start nothing",
-     prepare, NULL, NULL},
+     prepare, NULL, "prepare"},
     {"down", "", "Stop the cluster and its running sandboxes; stored data stays", down, NULL, NULL},
     {"status", "", "Show the daemons; exit with 1 unless all run", status, NULL, NULL},
     {"env", "", "Print the variables that point the E2B SDKs at the cluster", env, NULL, NULL},

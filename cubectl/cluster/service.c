@@ -40,11 +40,11 @@ static int listen_for_notice(void)
 }
 
 /* Starts the program and waits for it to be ready or, given an option, to exit with 0. Returns its
- * pid, or -1. */
-static pid_t launch(const char *program, const char *option, struct error *err)
+ * pid, or -1. A check, the only option that takes a file, leaves no trace in the home. */
+static pid_t launch(const char *program, const char *option, const char *file, struct error *err)
 {
     auto_free char *path = paths_program(program);
-    auto_free char *log_path = paths_in_home("log/%s.log", program);
+    auto_free char *log_path = file ? xstrdup("/dev/null") : paths_in_home("log/%s.log", program);
     auto_close int log = open(log_path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0600);
     auto_close int notices = log < 0 ? -1 : listen_for_notice();
     if (notices < 0) {
@@ -53,7 +53,7 @@ static pid_t launch(const char *program, const char *option, struct error *err)
     }
     struct process_options options = {
         .output = log, .errors = log, .directory = "/", .own_session = true};
-    pid_t pid = process_start(ARGV(path, option), &options, err);
+    pid_t pid = process_start(ARGV(path, option, file), &options, err);
     unsetenv("NOTIFY_SOCKET");
     if (pid < 0)
         return -1;
@@ -77,26 +77,30 @@ static pid_t launch(const char *program, const char *option, struct error *err)
     return -1;
 }
 
-bool service_check_all(struct error *err)
+bool service_check_file(const char *path, struct error *err)
 {
-    auto_free char *settings = paths_in_home("cubicle.conf");
-    auto_free char *logs = paths_in_home("log");
-    for (size_t i = 0; i < SERVICE_COUNT && file_exists(settings); i++)
-        if (!folder_make(logs, 0700, err) || launch(service_programs[i], "--check", err) < 0)
+    for (size_t i = 0; i < SERVICE_COUNT; i++)
+        if (launch(service_programs[i], "--check", path, err) < 0)
             return false;
     return true;
 }
 
+bool service_check_all(struct error *err)
+{
+    auto_free char *settings = paths_in_home("cubicle.conf");
+    return !file_exists(settings) || service_check_file(settings, err);
+}
+
 bool service_clean(const char *program, struct error *err)
 {
-    return launch(program, "--clean", err) > 0;
+    return launch(program, "--clean", NULL, err) > 0;
 }
 
 bool service_start(const char *program, struct error *err)
 {
     if (systemd_manages_home())
         return systemd_start(program, err);
-    pid_t pid = launch(program, NULL, err);
+    pid_t pid = launch(program, NULL, NULL, err);
     auto_free char *path = paths_in_home("run/%s.pid", program);
     auto_free char *text = xasprintf("%d\n", pid);
     return pid > 0 && file_replace_volatile(path, text, strlen(text), 0644, err);

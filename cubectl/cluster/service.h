@@ -10,7 +10,8 @@ enum {
 /* Each needs only those before it. It ends with NULL. */
 extern const char *const service_programs[SERVICE_COUNT + 1];
 
-/* Whether every one accepts the settings. */
+/* Whether every one accepts the settings in a file, given by its absolute path, or in the home. */
+bool service_check_file(const char *path, struct error *err);
 bool service_check_all(struct error *err);
 /* Returns once it serves. Unless systemd runs it, its pid is in HOME/run/PROGRAM.pid and its log in
  * HOME/log. */

@@ -6,6 +6,7 @@
 #include "common/config/config.h"
 #include "common/config/paths.h"
 #include "cubectl/cluster/local.h"
+#include "cubectl/cluster/service.h"
 #include "cubectl/doctor/check.h"
 #include "cubectl/frame/client.h"
 #include "cubectl/frame/output.h"
@@ -77,7 +78,20 @@ static bool doctor(struct invocation *call, struct error *err)
     return true;
 }
 
+static bool check_file(struct invocation *call, struct error *err)
+{
+    auto_free char *given =
+        call->operand_count ? xstrdup(call->operands[0]) : paths_in_home("cubicle.conf");
+    auto_free char *path = realpath(given, NULL);
+    if (!path)
+        return error_from_errno(err, "open %s", given);
+    return config_load(path, err) && service_check_file(path, err);
+}
+
 const struct command doctor_commands[] = {
+    {"check", "[FILE]",
+     "Check a file of settings, or the cluster's own; say nothing if it is right", check_file, NULL,
+     "check new.conf"},
     {"doctor", "", "Check this machine and the cluster, and say how to fix what is wrong", doctor,
      NULL, "doctor --json"},
     {0},

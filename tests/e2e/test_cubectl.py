@@ -110,7 +110,7 @@ def test_a_bad_setting_stops_up_before_anything_starts(unstarted):
     (unstarted.home / "cubicle.conf").write_text("[node]\n\npool = many\n")
     done = unstarted.ctl("up", "--port", unstarted.port, check=False)
     assert done.returncode == 1 and 'cubicle.conf:3: pool: "many"' in done.stderr
-    assert "ready" not in unstarted.log("scheduler")
+    assert not list(unstarted.home.glob("log/*"))
 
 
 @pytest.mark.only("container", "it hides that backend's runtime")
