@@ -1,4 +1,6 @@
 #include "api-gw/checkpoint/routes.h"
+#include "api-gw/event/routes.h"
+#include "api-gw/frame/audit.h"
 #include "api-gw/frame/gateway.h"
 #include "api-gw/frame/status.h"
 #include "api-gw/network/routes.h"
@@ -23,6 +25,9 @@ static bool start(struct error *err)
     checkpoint_routes_add();
     team_routes_add();
     key_routes_add();
+    ledger_routes_add();
+    event_routes_add();
+    webhook_routes_add();
     volume_routes_add();
     network_routes_add();
     secret_routes_add();
@@ -38,6 +43,7 @@ int main(int argc, char **argv)
         .summary = "Serves Cubicle's REST API, which is E2B's with some additions.",
         .configure = configure,
         .start = start,
+        .stop = audit_flush,
     };
     return daemon_main(&daemon, argc, argv);
 }

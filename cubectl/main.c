@@ -1,13 +1,16 @@
+#include "cubectl/backup/commands.h"
 #include "cubectl/checkpoint/commands.h"
 #include "cubectl/cluster/commands.h"
 #include "cubectl/context/context.h"
 #include "cubectl/doctor/commands.h"
+#include "cubectl/event/commands.h"
 #include "cubectl/frame/manual.h"
 #include "cubectl/network/commands.h"
 #include "cubectl/remote/commands.h"
 #include "cubectl/sandbox/commands.h"
 #include "cubectl/sandbox/watch.h"
 #include "cubectl/team/commands.h"
+#include "cubectl/team/ledger.h"
 #include "cubectl/template/commands.h"
 #include "cubectl/volume/commands.h"
 
@@ -20,9 +23,12 @@ int main(int argc, char **argv)
         remote_commands,     //
         checkpoint_commands, //
         team_commands,       //
+        ledger_commands,     //
+        event_commands,      //
         template_commands,   //
         volume_commands,     //
         network_commands,    //
+        backup_commands,     //
         doctor_commands,     //
         context_commands,    //
         manual_commands,     //

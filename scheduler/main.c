@@ -3,8 +3,12 @@
 #include "common/config/paths.h"
 #include "common/loop/daemon.h"
 #include "common/metrics/endpoint.h"
+#include "common/net/settings.h"
 #include "common/rpc/client.h"
 #include "scheduler/checkpoint/service.h"
+#include "scheduler/journal/audit.h"
+#include "scheduler/journal/events.h"
+#include "scheduler/meter/meter.h"
 #include "scheduler/network/service.h"
 #include "scheduler/node/registry.h"
 #include "scheduler/route/service.h"
@@ -18,18 +22,24 @@
 #include "scheduler/template/builds.h"
 #include "scheduler/template/catalogue.h"
 #include "scheduler/volume/service.h"
+#include "scheduler/webhook/service.h"
 
 /* In order: a module may use those above it. */
 static bool (*const modules[])(struct rpc_server *server, struct error *err) = {
     teams_start,       //
     keys_start,        //
     registry_start,    //
+    journal_start,     //
+    audit_start,       //
+    events_start,      //
     sandboxes_start,   //
+    meter_start,       //
     checkpoints_start, //
     catalogue_start,   //
     routes_start,      //
     volumes_start,     //
     secrets_start,     //
+    webhooks_start,    //
     network_start,     //
     reconcile_start,   //
 };
@@ -37,7 +47,7 @@ static bool (*const modules[])(struct rpc_server *server, struct error *err) = {
 static bool configure(struct error *err)
 {
     return queue_configure(err) && builds_configure(err) && volumes_configure(err) &&
-           metrics_configure(err);
+           metrics_configure(err) && journal_configure(err) && network_settings_load(err);
 }
 
 static bool start(struct error *err)
@@ -52,6 +62,8 @@ static bool start(struct error *err)
         if (!modules[i](server, err))
             return false;
     }
+    if (!metrics_start(METRICS_SCHEDULER, err))
+        return false;
     auto_free char *url = rpc_local_url("scheduler/rpc");
     return rpc_server_listen(server, url, err);
 }

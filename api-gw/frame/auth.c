@@ -75,6 +75,8 @@ static bool look_up(char *digest, struct known_key *key, struct error *err)
         .trusted_until = clock_monotonic_ms() + MIN(life, TRUST_MS),
     };
     text_copy(key->identity.team, sizeof key->identity.team, caller->team);
+    text_copy(key->identity.key_id, sizeof key->identity.key_id, caller->key_id);
+    text_copy(key->identity.key_name, sizeof key->identity.key_name, caller->key_name);
 
     if (known_keys.count >= KEYS_KNOWN_MAX)
         table_clear(&known_keys, free);
@@ -105,6 +107,7 @@ bool auth_admit(struct http_exchange *exchange, enum api_access needed, struct i
     struct known_key key;
     if (!look_up(digest, &key, err))
         return false;
+    *caller = key.identity;
     if (key.identity.access < needed)
         return error_set(err, ERROR_FORBIDDEN, "this needs %s", needs[needed]);
     if (!within_rate(&key)) {
@@ -112,6 +115,5 @@ bool auth_admit(struct http_exchange *exchange, enum api_access needed, struct i
         return error_set(err, ERROR_QUOTA, "team %s has a quota of %jd requests a second",
                          key.identity.team, (intmax_t)key.requests_per_second);
     }
-    *caller = key.identity;
     return true;
 }

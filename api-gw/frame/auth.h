@@ -4,12 +4,13 @@
 #include "api-gw/frame/route.h"
 
 struct identity {
-    char team[64];
+    char team[64], key_id[32], key_name[129];
     enum api_access access;
 };
 
 /* Checks the request's key, its role and its team's request rate. The scheduler sees only the key's
- * digest, and its answer is trusted for two seconds. Waits. */
+ * digest, and its answer is trusted for two seconds. `caller` is filled once the key is known, even
+ * if the request is then refused. Waits. */
 bool auth_admit(struct http_exchange *exchange, enum api_access needed, struct identity *caller,
                 struct error *err);
 

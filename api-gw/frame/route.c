@@ -1,5 +1,6 @@
 #include "api-gw/frame/route.h"
 
+#include "api-gw/frame/audit.h"
 #include "api-gw/frame/auth.h"
 #include "common/base/alloc.h"
 #include "common/base/clock.h"
@@ -7,6 +8,7 @@
 #include "common/base/random.h"
 #include "common/base/text.h"
 #include "common/http/router.h"
+#include "common/metrics/metric.h"
 
 static const struct api_route **routes;
 static size_t route_count;
@@ -49,22 +51,48 @@ static const struct api_route *find_route(struct http_exchange *exchange, char *
     return best && http_match(exchange, best->path) ? best : NULL;
 }
 
+static bool admit_and_handle(struct api_request *request, struct identity *caller,
+                             struct error *err)
+{
+    const struct api_route *route = request->route;
+    if (route->access != API_PUBLIC && !auth_admit(request->http, route->access, caller, err))
+        return false;
+    request->access = caller->access;
+    if (route->body == API_JSON) {
+        request->body = http_read_json(request->http, API_BODY_MAX, err);
+        if (!request->body)
+            return false;
+        if (!json_is_object(request->body))
+            return error_set(err, ERROR_INVALID, "the body must be a JSON object");
+    }
+    return route->handle(request, err);
+}
+
+static void count(const struct api_route *route, int status, int64_t began_ns)
+{
+    METRIC(requests, COUNTER, "cube_api_requests_total", "Answered requests.", "method", "route",
+           "status");
+    METRIC(times, HISTOGRAM, "cube_api_request_seconds", "How long they took.", "method", "route");
+    char code[16];
+    text_format(code, sizeof code, "%d", status);
+    metric_add(&requests, 1, LABELS(route->method, route->path, code));
+    metric_time(&times, began_ns, LABELS(route->method, route->path));
+}
+
 static bool run_route(const struct api_route *route, struct http_exchange *exchange,
                       struct error *err)
 {
+    int64_t began = clock_monotonic_ns();
     struct identity caller = {.access = API_PUBLIC};
-    if (route->access != API_PUBLIC && !auth_admit(exchange, route->access, &caller, err))
-        return false;
-    auto_json json_t *body = NULL;
-    if (route->body == API_JSON) {
-        body = http_read_json(exchange, API_BODY_MAX, err);
-        if (!body)
-            return false;
-        if (!json_is_object(body))
-            return error_set(err, ERROR_INVALID, "the body must be a JSON object");
-    }
-    struct api_request request = {exchange, caller.team, caller.access, body};
-    return route->handle(&request, err);
+    struct api_request request = {
+        .http = exchange, .team = caller.team, .route = route, .caller = &caller};
+    bool ok = admit_and_handle(&request, &caller, err);
+    int status = ok ? http_status(exchange) : error_http_status(err->code);
+    status = status ? status : 204;
+    audit_answer(&request, status, NULL, ok ? NULL : err->message);
+    count(route, status, began);
+    json_decref(request.body);
+    return ok;
 }
 
 static bool dispatch(struct http_exchange *exchange, struct error *err)
@@ -134,6 +162,7 @@ void api_reply_header(struct api_request *request, const char *name, const char 
 
 bool api_reply(struct api_request *request, int status, json_t *body)
 {
+    audit_answer(request, status, body, NULL);
     /* The work is done whether or not the client is still there to hear of it. */
     struct error err;
     if (body)

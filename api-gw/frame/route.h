@@ -30,6 +30,14 @@ struct api_request {
     const char *team;       /* the team's id, which is also its name; "" on a public route */
     enum api_access access; /* what the key allows */
     json_t *body;           /* for API_JSON; owned by the frame */
+    const struct api_route *route;
+    const struct identity *caller;
+    /* A handler may set the first two before it replies. Both are borrowed. */
+    struct {
+        const char *team;     /* whose log the call goes in, if not the caller's */
+        const json_t *detail; /* what it sets, if none of that is secret */
+        bool done;
+    } audit;
 };
 
 /* Runs in a task. It replies and returns true, or returns false having sent nothing. */

@@ -27,14 +27,14 @@ static json_t *view_key(const Cube__ApiKey *key)
 }
 
 /* The key that the path names, of the caller's team or, for an operator, the one in ?teamID. */
-static bool read_target(const struct api_request *request, Cube__ApiKey *key, struct error *err)
+static bool read_target(struct api_request *request, Cube__ApiKey *key, struct error *err)
 {
     const char *team = api_query(request, "teamID"), *id = api_param(request, "apiKeyID");
     cube__api_key__init(key);
     key->team = (char *)(team ? team : request->team);
     key->id = (char *)(id ? id : "");
-    return request->access == API_OPERATOR || text_equal(key->team, request->team) ||
-           error_set(err, ERROR_NOT_FOUND, "team %.64s was not found", key->team);
+    request->audit.team = key->team;
+    return team_check_visible(request, key->team, err);
 }
 
 static bool list_keys(struct api_request *request, struct error *err)
@@ -72,6 +72,7 @@ static bool create_key(struct api_request *request, struct error *err)
         !fields_check(request->body, "", fields, ARRAY_SIZE(fields), err) ||
         !read_role(json_get_text(request->body, "role"), &wanted.role, err))
         return false;
+    request->audit.detail = request->body;
     wanted.name = (char *)json_get_text(request->body, "name");
     const char *expiry = json_get_text(request->body, "expiresAt");
     if (*expiry && (!clock_parse(expiry, &wanted.expires_at) || wanted.expires_at <= 0))
@@ -87,6 +88,7 @@ static bool rename_key(struct api_request *request, struct error *err)
     Cube__ApiKey key;
     if (!read_target(request, &key, err) || !fields_check(request->body, "", &name, 1, err))
         return false;
+    request->audit.detail = request->body;
     key.name = (char *)json_get_text(request->body, "name");
     return api_call(&cube__teams__descriptor, "RenameKey", &key, NULL, NULL, err) &&
            api_reply(request, 200, NULL);

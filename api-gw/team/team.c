@@ -19,6 +19,7 @@ static const struct quota {
     QUOTA("memoryMB", memory_mib),
     QUOTA("paused", paused),
     QUOTA("snapshots", snapshots),
+    QUOTA("storageMB", storage_mib),
     QUOTA("timeoutSeconds", timeout_seconds),
     QUOTA("requestsPerSecond", requests_per_second),
 };
@@ -35,21 +36,25 @@ static json_t *view_team(const Cube__Team *team, const struct api_request *reque
         json_object_set_new(quota, quotas[i].json_name,
                             json_integer(*quota_value(team->quota, &quotas[i])));
     const Cube__Usage *usage = team->usage;
-    return json_pack("{ss ss sb so ss ss sb so s{sI sI sI sI}}", "teamID", team->name, "name",
+    return json_pack("{ss ss sb so ss ss sb so s{sI sI sI sI sI}}", "teamID", team->name, "name",
                      team->name, "isDefault", text_equal(team->name, request->team), "createdAt",
                      field_from_time(team->created_at), "backend", team->backend, "minimumBackend",
                      team->minimum_backend, "disabled", team->disabled, "quota", quota, "usage",
                      "sandboxes", (json_int_t)usage->sandboxes, "cpus", (json_int_t)usage->cpus,
-                     "memoryMB", (json_int_t)usage->memory_mib, "paused",
-                     (json_int_t)usage->paused);
+                     "memoryMB", (json_int_t)usage->memory_mib, "paused", (json_int_t)usage->paused,
+                     "storageMB", (json_int_t)usage->storage_mib);
+}
+
+bool team_check_visible(const struct api_request *request, const char *team, struct error *err)
+{
+    return request->access == API_OPERATOR || text_equal(team, request->team) ||
+           error_set(err, ERROR_NOT_FOUND, "team %.64s was not found", team);
 }
 
 static json_t *fetch_team(const struct api_request *request, const char *name, struct error *err)
 {
-    if (request->access < API_OPERATOR && !text_equal(name, request->team)) {
-        error_format(err, ERROR_NOT_FOUND, "team %.64s was not found", name);
+    if (!team_check_visible(request, name, err))
         return NULL;
-    }
     Cube__Team wanted = CUBE__TEAM__INIT;
     wanted.name = (char *)name;
     auto_message Cube__Team *team = NULL;
@@ -107,6 +112,8 @@ static bool save_team(struct api_request *request, bool creating, struct error *
     Cube__Quota quota = CUBE__QUOTA__INIT;
     Cube__Team team = CUBE__TEAM__INIT;
     team.name = (char *)(creating ? json_get_text(body, "name") : api_param(request, "teamID"));
+    request->audit.team = team.name;
+    request->audit.detail = body;
     team.quota = &quota;
     team.backend = (char *)json_get_text(body, "backend");
     team.minimum_backend = (char *)json_get_text(body, "minimumBackend");

@@ -40,7 +40,7 @@ static bool request_build(struct api_request *request, struct error *err)
         !isolation_check("backend", json_get_text(body, "backend"), err))
         return false;
     if (*json_get_text(body, "teamID") && !text_equal(json_get_text(body, "teamID"), request->team))
-        return error_set(err, ERROR_FORBIDDEN, "teamID: the key is another team's");
+        return error_set(err, ERROR_NOT_FOUND, "teamID: the key has no such team");
 
     auto_free char *name =
         xstrdup(json_get_text(body, json_object_get(body, "name") ? "name" : "alias"));

@@ -53,7 +53,7 @@ static json_t *all_templates(const struct api_request *request, bool builtin_onl
 {
     const char *team = api_query(request, "teamID");
     if (team && !text_equal(team, request->team)) {
-        error_format(err, ERROR_FORBIDDEN, "teamID: the key is another team's");
+        error_format(err, ERROR_NOT_FOUND, "teamID: the key has no such team");
         return NULL;
     }
     auto_message Cube__TemplateList *list = NULL;

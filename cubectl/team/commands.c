@@ -104,10 +104,10 @@ static bool list_with_usage(const struct invocation *call, const char *path, con
 
 static bool list_teams(struct invocation *call, struct error *err)
 {
-    static const struct column columns[] = {{"TEAM", "teamID"},       {"RUNNING", "sandboxes"},
-                                            {"CPUS", "cpus"},         {"MEMORY (MiB)", "memoryMB"},
-                                            {"PAUSED", "paused"},     {"BACKEND", "backend"},
-                                            {"DISABLED", "disabled"}, {0}};
+    static const struct column columns[] = {
+        {"TEAM", "teamID"},           {"RUNNING", "sandboxes"},       {"CPUS", "cpus"},
+        {"MEMORY (MiB)", "memoryMB"}, {"PAUSED", "paused"},           {"BACKEND", "backend"},
+        {"DISABLED", "disabled"},     {"STORAGE (MiB)", "storageMB"}, {0}};
     return list_with_usage(call, "/teams", "quota", columns, err);
 }
 
@@ -171,7 +171,8 @@ static bool revoke_key(struct invocation *call, struct error *err)
 
 static const struct command_option team_options[] = {
     {"quota", "NAME=N",
-     "sandboxes, cpus, memoryMB, paused, snapshots, timeoutSeconds or requestsPerSecond; "
+     "sandboxes, cpus, memoryMB, paused, snapshots, storageMB, timeoutSeconds or "
+     "requestsPerSecond; "
      "0 is no limit; may be repeated"},
     {"backend", "NAME", "the only one that it may use: microvm, gvisor, container or any"},
     {"minimum-backend", "NAME", "the weakest that it may use, or any"},

@@ -1,5 +1,7 @@
 #include "nodelet/build/recipe.h"
 
+#include <sys/stat.h>
+
 #include "common/base/alloc.h"
 #include "common/base/text.h"
 #include "nodelet/build/copy.h"
@@ -152,6 +154,15 @@ static bool build_stages(struct job *job, struct stage *stages, struct error *er
     return true;
 }
 
+static uint64_t size_of_layers(const struct stage *stage)
+{
+    uint64_t size = 0;
+    struct stat status;
+    for (size_t i = 0; i < stage->layer_count; i++)
+        size += stat(stage->layers[i], &status) == 0 ? (uint64_t)status.st_size : 0;
+    return size;
+}
+
 static bool publish(struct job *job, const struct stage *stage, struct error *err)
 {
     const Cube__BuildOrder *order = job->order;
@@ -173,6 +184,7 @@ static bool publish(struct job *job, const struct stage *stage, struct error *er
     manifest.pool = recipe->pool;
     manifest.environment = stage_variables(stage, false, &manifest.n_environment);
 
+    job->progress->size_bytes = size_of_layers(stage);
     job_enter(job, "finalize");
     job_log(job, "info", "[finalize] Start the template%s%s", *manifest.start_command ? ": " : "",
             manifest.start_command);

@@ -11,13 +11,14 @@ static Cube__NodeDeath *deaths[DEATHS_MAX];
 static size_t death_count;
 static struct task_signal added;
 
-void deaths_add(const char *sandbox_id, const char *reason)
+void deaths_add(const char *sandbox_id, const char *reason, int64_t ended_at)
 {
     if (death_count == DEATHS_MAX)
         return;
     Cube__NodeDeath death = CUBE__NODE_DEATH__INIT;
     death.sandbox_id = (char *)sandbox_id;
     death.reason = (char *)reason;
+    death.ended_at = ended_at;
     deaths[death_count++] = message_copy(&death);
     task_signal_notify(&added);
 }

@@ -4,8 +4,9 @@
 #include "common/loop/task.h"
 #include "proto/node.pb-c.h"
 
-/* Past a limit the reason is dropped; the scheduler still sees that the sandbox has gone. */
-void deaths_add(const char *sandbox_id, const char *reason);
+/* Past a limit the reason is dropped; the scheduler still sees that the sandbox has gone.
+ * `ended_at` is on the wall clock, or 0 if it is not known. */
+void deaths_add(const char *sandbox_id, const char *reason, int64_t ended_at);
 /* Oldest first. Good until the caller next waits. */
 Cube__NodeDeath **deaths_list(size_t *count);
 /* Drops the oldest `count`. */

@@ -88,10 +88,10 @@ void sandbox_release(struct sandbox *sandbox)
     free(sandbox);
 }
 
-static void die(struct sandbox *sandbox, const char *reason)
+static void die(struct sandbox *sandbox, const char *reason, int64_t ended_at)
 {
     log_warn("sandbox %s died: %s", sandbox->id, reason);
-    deaths_add(sandbox->id, reason);
+    deaths_add(sandbox->id, reason, ended_at);
     sandbox_remove(sandbox);
 }
 
@@ -109,7 +109,7 @@ static void check_machine(void *argument)
     }
     char reason[ERROR_MESSAGE_MAX];
     machine_explain_death(sandbox->machine, reason, sizeof reason);
-    die(sandbox, reason);
+    die(sandbox, reason, clock_wall_ms());
 }
 
 static void on_death(struct machine *machine, void *context)
@@ -156,6 +156,7 @@ bool sandbox_save(const struct sandbox *sandbox, Cube__NodeSandboxState state,
     record.state = state;
     record.machine_id = machine ? (char *)machine->id : "";
     record.memory_kept = sandbox->memory_kept;
+    record.saved_bytes = sandbox->saved_bytes;
     if (state != CUBE__NODE_SANDBOX_STATE__NODE_STATE_PAUSED)
         return stored_save(sandbox->folder, "record", &record, STORED_VOLATILE, err);
     /* The sandbox's own folder was made with no sync. */
@@ -189,7 +190,7 @@ static void recover_running(struct sandbox *sandbox, const char *paused)
 {
     struct error err = {.message = "it ended while the nodelet was not running"};
     if (!sandbox->machine || !sandbox->machine->backend->proceed(sandbox->machine, &err)) {
-        die(sandbox, err.message);
+        die(sandbox, err.message, 0);
         return;
     }
     if (!sandbox->machine->backend->shares_kernel)
@@ -218,6 +219,7 @@ static bool recover(const char *id)
     }
 
     sandbox->state = record->state;
+    sandbox->saved_bytes = record->saved_bytes;
     sandbox->spec = message_copy(record->spec);
     sandbox->launch = message_copy(record->launch);
     sandbox->resources = machine_resources_from_message(record->resources);

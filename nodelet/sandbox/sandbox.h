@@ -23,8 +23,9 @@ struct sandbox {
     struct machine_resources resources;
     /* Set while it runs, and while it is paused by being frozen in place. */
     struct machine *machine;
-    bool memory_kept; /* as in NodeSandbox */
-    bool counted;     /* against the node's capacity */
+    uint64_t saved_bytes; /* by its last pause */
+    bool memory_kept;     /* as in NodeSandbox */
+    bool counted;         /* against the node's capacity */
     struct history history;
 
     struct task_mutex turn;

@@ -29,6 +29,7 @@ Cube__NodeSandbox report_sandbox(const struct sandbox *sandbox)
     Cube__NodeSandbox entry = CUBE__NODE_SANDBOX__INIT;
     entry.sandbox_id = (char *)sandbox->id;
     entry.state = sandbox->state;
+    entry.saved_bytes = sandbox->saved_bytes;
     entry.memory_kept = sandbox->memory_kept;
     return entry;
 }

@@ -1,10 +1,12 @@
 #include "scheduler/checkpoint/index.h"
 
 #include "common/base/alloc.h"
+#include "common/base/json.h"
 #include "common/base/random.h"
 #include "common/base/table.h"
 #include "common/base/text.h"
 #include "scheduler/checkpoint/name.h"
+#include "scheduler/journal/events.h"
 
 /* The name and the parent change, so their columns count and the record's fields do not. */
 static const char *const schema[] = {
@@ -18,6 +20,8 @@ static const char *const schema[] = {
     "CREATE TABLE heads ("
     "  sandbox TEXT PRIMARY KEY REFERENCES sandboxes ON DELETE CASCADE, checkpoint TEXT);"
     "CREATE INDEX heads_by_checkpoint ON heads (checkpoint)",
+    "ALTER TABLE checkpoints ADD COLUMN size_bytes INTEGER;"
+    "CREATE INDEX checkpoints_by_size ON checkpoints (team, size_bytes)",
     /* A sandbox's first head stays in its history, however far it is rolled back. */
     "ALTER TABLE heads ADD COLUMN earliest TEXT;"
     "UPDATE heads SET earliest = checkpoint;"
@@ -33,9 +37,28 @@ struct hold {
 
 static struct table held;
 
+/* The first release had a checkpoint's size only in its record. */
+static bool fill_in_sizes(struct error *err)
+{
+    auto_json json_t *sizes = json_object();
+    struct store_rows rows =
+        store_read(SQL("SELECT id, record FROM checkpoints WHERE size_bytes IS NULL"));
+    while (store_next(&rows)) {
+        auto_message Cube__Checkpoint *old = store_message(&rows, 1, &cube__checkpoint__descriptor);
+        if (old)
+            json_object_set_new(sizes, old->id, json_integer((json_int_t)old->size_bytes));
+    }
+    auto_free char *text = json_dumps(sizes, JSON_COMPACT);
+    return store_done(&rows, err) &&
+           store_write(SQL("UPDATE checkpoints SET size_bytes = value FROM json_each(?)"
+                           " WHERE checkpoints.id = key",
+                           text),
+                       NULL, err);
+}
+
 bool checkpoint_index_open(struct error *err)
 {
-    return store_migrate("checkpoint", schema, ARRAY_SIZE(schema), err);
+    return store_migrate("checkpoint", schema, ARRAY_SIZE(schema), err) && fill_in_sizes(err);
 }
 
 void checkpoint_hold(char id[CHECKPOINT_ID_SIZE], const char *team)
@@ -63,19 +86,27 @@ bool checkpoint_is_wanted(const char *id)
            found;
 }
 
-bool checkpoint_add(const Cube__Checkpoint *checkpoint, const char *call_key, struct error *err)
+bool checkpoint_add(const Cube__Checkpoint *checkpoint, const Cube__Sandbox *of,
+                    const char *call_key, struct error *err)
 {
+    Cube__Event event = event_of(of, CUBE__EVENT_TYPE__EVENT_CHECKPOINTED);
+    event.snapshot_id = checkpoint->id;
+    struct store_statement telling = event_append(&event);
     const char *name = *checkpoint->name ? checkpoint->name : NULL;
     const struct store_statement *statements[] = {
         SQL("UPDATE checkpoints SET name = NULL WHERE team = ? AND name = ?", checkpoint->team,
             name),
         SQL("INSERT INTO checkpoints VALUES "
-            "(?1, ?2, ?3, (SELECT checkpoint FROM heads WHERE sandbox = ?4), ?4, ?5, ?6, ?7)",
+            "(?1, ?2, ?3, (SELECT checkpoint FROM heads WHERE sandbox = ?4), ?4, ?5, ?6, ?7, ?8)",
             checkpoint->id, checkpoint->team, name, checkpoint->sandbox_id, checkpoint->created_at,
-            call_key, sql_message(checkpoint)),
+            call_key, sql_message(checkpoint), checkpoint->size_bytes),
         CHECKPOINT_SET_HEAD(checkpoint->sandbox_id, checkpoint->id),
+        &telling,
     };
-    return store_write_all(statements, ARRAY_SIZE(statements), NULL, err);
+    if (!store_write_all(statements, ARRAY_SIZE(statements), NULL, err))
+        return false;
+    event_announce(&event);
+    return true;
 }
 
 bool checkpoint_remove(const char *id, struct error *err)

@@ -22,7 +22,8 @@ bool checkpoint_is_wanted(const char *id);
 
 /* Stores it as a child of its sandbox's head, and makes it the head. It takes its name over from
  * any other checkpoint. `call_key` is the idempotency key of the call that made it. Waits. */
-bool checkpoint_add(const Cube__Checkpoint *checkpoint, const char *call_key, struct error *err);
+bool checkpoint_add(const Cube__Checkpoint *checkpoint, const Cube__Sandbox *of,
+                    const char *call_key, struct error *err);
 /* Its children, and sandboxes whose head it is, pass to its parent. Waits. */
 bool checkpoint_remove(const char *id, struct error *err);
 /* A statement for the store. It does nothing if the checkpoint is gone. */

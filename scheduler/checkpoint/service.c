@@ -10,6 +10,7 @@
 #include "scheduler/node/registry.h"
 #include "scheduler/sandbox/lifecycle.h"
 #include "scheduler/team/quota.h"
+#include "scheduler/team/storage.h"
 #include "scheduler/team/team.h"
 #include "scheduler/template/catalogue.h"
 
@@ -33,6 +34,10 @@ static bool take_and_add(const struct record *record, const char *id, const char
     if (!taken)
         return false;
     const Cube__SandboxSpec *spec = record->sandbox->spec;
+    if (!storage_check(spec->team, taken->size_bytes, err)) {
+        capture_discard(record->sandbox->node, id);
+        return false;
+    }
     Cube__SandboxSpec origin = CUBE__SANDBOX_SPEC__INIT;
     origin.template_id = spec->template_id;
     origin.build_id = spec->build_id;
@@ -51,7 +56,7 @@ static bool take_and_add(const struct record *record, const char *id, const char
     checkpoint.saved = capture_saved_state(taken);
     checkpoint.size_bytes = taken->size_bytes;
     checkpoint.origin = &origin;
-    if (!checkpoint_add(&checkpoint, call_key, err))
+    if (!checkpoint_add(&checkpoint, record->sandbox, call_key, err))
         return false;
     log_info("snapshot %s was taken of sandbox %s", id, spec->id);
     return true;

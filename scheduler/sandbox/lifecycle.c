@@ -51,7 +51,7 @@ static int64_t retention_end(const Cube__Lifecycle *lifecycle)
     return lifecycle->paused_retention_ms ? clock_wall_ms() + lifecycle->paused_retention_ms : 0;
 }
 
-static bool save_paused(struct record *record, bool memory_kept, struct error *err)
+static bool save_paused(struct record *record, const Cube__NodeSandbox *paused, struct error *err)
 {
     const Cube__NodeInfo *node = node_info(record->sandbox->node);
     Cube__Sandbox next = *record->sandbox;
@@ -60,7 +60,8 @@ static bool save_paused(struct record *record, bool memory_kept, struct error *e
         next.end_at = clock_wall_ms();
         next.delete_at = retention_end(next.lifecycle);
     }
-    if (!memory_kept)
+    next.saved_bytes = paused->saved_bytes;
+    if (!paused->memory_kept)
         next.saved = CUBE__SAVED_STATE__SAVED_STATE_FILES;
     else if (node && placement_keeps_memory(node, next.spec->backend))
         next.saved = CUBE__SAVED_STATE__SAVED_STATE_MEMORY;
@@ -78,6 +79,7 @@ static bool save_resumed(struct record *record, int64_t timeout_ms,
     Cube__Sandbox next = *record->sandbox;
     next.state = CUBE__SANDBOX_STATE__SANDBOX_STATE_RUNNING;
     next.saved = CUBE__SAVED_STATE__SAVED_STATE_NONE;
+    next.saved_bytes = 0;
     next.delete_at = 0;
     next.lifecycle = (Cube__Lifecycle *)lifecycle;
     next.timeout_ms = timeout_ms;
@@ -97,7 +99,7 @@ bool lifecycle_pause(struct record *record, bool files_only, struct error *err)
     auto_message Cube__NodeSandbox *paused = NULL;
     if (!call_node(record, "Pause", &request, &paused, err))
         return false;
-    if (save_paused(record, paused->memory_kept, err))
+    if (save_paused(record, paused, err))
         return true;
     /* The pause may have taken the last of the disk. If this fails too, a heartbeat settles it. */
     Cube__NodeSandboxRef ref = node_ref(record);
@@ -170,7 +172,7 @@ static int64_t wake_timeout(const Cube__Sandbox *sandbox)
 bool lifecycle_adopt(struct record *record, const Cube__NodeSandbox *actual, struct error *err)
 {
     if (actual->state == CUBE__NODE_SANDBOX_STATE__NODE_STATE_PAUSED)
-        return save_paused(record, actual->memory_kept, err);
+        return save_paused(record, actual, err);
     return save_resumed(record, wake_timeout(record->sandbox), record->sandbox->lifecycle, err);
 }
 

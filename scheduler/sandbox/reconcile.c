@@ -4,6 +4,7 @@
 #include "common/base/log.h"
 #include "common/base/text.h"
 #include "scheduler/checkpoint/index.h"
+#include "scheduler/meter/meter.h"
 #include "scheduler/node/registry.h"
 #include "scheduler/sandbox/lifecycle.h"
 
@@ -71,8 +72,10 @@ static void repair_record(void *argument)
     const struct repair *repair = argument;
     struct record *record = repair->record;
     const char *id = record->sandbox->spec->id;
-    if (!repair->actual)
-        log_warn("sandbox %s has ended: %s", id, cause_of_death(repair->heartbeat, id));
+    if (!repair->actual) {
+        record_note_lost(record, cause_of_death(repair->heartbeat, id));
+        log_warn("sandbox %s has ended: %s", id, record->lost_cause);
+    }
     struct error err;
     if (!(repair->actual ? lifecycle_adopt(record, repair->actual, &err)
                          : record_remove(record, &err)))
@@ -125,6 +128,7 @@ static bool serve_heartbeat(struct rpc_call *call, const void *message, void *co
     if (!node_heard(report->info, err))
         return false;
     node_take_stock(report);
+    meter_heard(report);
     if (!all_agree(report))
         follow_node(report);
 

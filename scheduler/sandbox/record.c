@@ -5,6 +5,7 @@
 #include "common/base/text.h"
 #include "common/loop/loop.h"
 #include "scheduler/sandbox/queue.h"
+#include "scheduler/sandbox/transition.h"
 
 enum {
     DUE_RETRY_MS = 5000,
@@ -39,13 +40,15 @@ static void charge_for_state(struct record *record)
 {
     struct usage running = usage_of_spec(record->sandbox->spec);
     running.starting = record_is_starting(record);
-    charge(record, record_is_paused(record) ? (struct usage){.paused = 1} : running);
+    struct usage paused = {.paused = 1, .paused_bytes = (int64_t)record->sandbox->saved_bytes};
+    charge(record, record_is_paused(record) ? paused : running);
 }
 
 void record_reserve(struct record *record)
 {
     struct usage both = usage_of_spec(record->sandbox->spec);
     both.paused = 1;
+    both.paused_bytes = (int64_t)record->sandbox->saved_bytes;
     charge(record, both);
 }
 
@@ -220,12 +223,10 @@ bool record_save_with(struct record *record, const Cube__Sandbox *next,
                       const struct store_statement *also, struct error *err)
 {
     auto_message Cube__Sandbox *copy = message_copy(next);
-    const struct store_statement *statements[] = {
+    const struct store_statement *write =
         SQL("INSERT INTO sandboxes VALUES (?, ?) ON CONFLICT DO UPDATE SET record = ?2",
-            copy->spec->id, sql_message(copy)),
-        also,
-    };
-    if (!store_write_all(statements, also ? 2 : 1, NULL, err))
+            copy->spec->id, sql_message(copy));
+    if (!transition_commit(record, copy, write, also, err))
         return false;
     charge(record, (struct usage){0});
     message_free(record->sandbox);
@@ -242,8 +243,9 @@ bool record_save(struct record *record, const Cube__Sandbox *next, struct error 
 
 bool record_remove(struct record *record, struct error *err)
 {
-    if (!store_write(SQL("DELETE FROM sandboxes WHERE id = ?", record->sandbox->spec->id), NULL,
-                     err))
+    if (!transition_commit(record, NULL,
+                           SQL("DELETE FROM sandboxes WHERE id = ?", record->sandbox->spec->id),
+                           NULL, err))
         return false;
     leave(record);
     return true;

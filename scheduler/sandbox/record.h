@@ -11,6 +11,10 @@ struct record {
     Cube__Sandbox *sandbox; /* replaced by record_save, so take it again after a wait */
     struct task_mutex lock;
     bool removed;
+    /* For the meter: when its node last said that it ran, the event of a commit in progress that
+     * ends its run, and what record_note_lost was given. */
+    int64_t seen_at, closing_event;
+    const char *lost_cause;
     /* The module's own. */
     unsigned references;
     struct usage charged;
@@ -69,6 +73,13 @@ bool record_save(struct record *record, const Cube__Sandbox *next, struct error 
 /* The same, with another statement in the same transaction. */
 bool record_save_with(struct record *record, const Cube__Sandbox *next,
                       const struct store_statement *also, struct error *err);
+/* Says that the next save or removal is of a sandbox that is lost. It is charged only up to its
+ * node's last word of it, and its event gives the cause, which is borrowed until then. */
+static inline void record_note_lost(struct record *record, const char *cause)
+{
+    record->lost_cause = cause;
+}
+
 /* Waits. The record stays readable until it is unlocked. */
 bool record_remove(struct record *record, struct error *err);
 /* For a pause or resume, which may end either way: the sandbox counts both as running and as paused

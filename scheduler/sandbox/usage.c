@@ -50,6 +50,7 @@ static void change_total(struct table *totals, const char *name, const struct us
     usage->cpus += after->cpus - before->cpus;
     usage->memory_mib += after->memory_mib - before->memory_mib;
     usage->paused += after->paused - before->paused;
+    usage->paused_bytes += after->paused_bytes - before->paused_bytes;
     usage->disk_mib += after->disk_mib - before->disk_mib;
     usage->starting += after->starting - before->starting;
 }

@@ -5,7 +5,7 @@
 
 struct usage {
     int64_t sandboxes, cpus, memory_mib; /* of those that run, or are about to */
-    int64_t paused;
+    int64_t paused, paused_bytes;
     int64_t disk_mib; /* of those that run */
     int64_t starting; /* creates that no node has answered yet */
 };

@@ -65,8 +65,8 @@ static bool serve_authenticate(struct rpc_call *call, const void *message, void 
 {
     (void)context;
     const Cube__KeyDigest *request = message;
-    auto_rows struct store_rows rows = store_read(
-        SQL("SELECT team, role, expires_at FROM api_keys WHERE digest = ?", request->digest));
+    auto_rows struct store_rows rows = store_read(SQL(
+        "SELECT team, role, expires_at, id, name FROM api_keys WHERE digest = ?", request->digest));
     if (!store_next(&rows))
         return store_done(&rows, err) &&
                error_set(err, ERROR_UNAUTHENTICATED, "the API key is not valid, or was revoked");
@@ -80,6 +80,8 @@ static bool serve_authenticate(struct rpc_call *call, const void *message, void 
     caller.is_operator =
         caller.role == CUBE__ROLE__ROLE_ADMIN && text_equal(team->name, TEAM_DEFAULT);
     caller.expires_at = store_int(&rows, 2);
+    caller.key_id = (char *)store_text(&rows, 3);
+    caller.key_name = (char *)store_text(&rows, 4);
     caller.requests_per_second = team->quota->requests_per_second;
     if (caller.expires_at && caller.expires_at <= clock_wall_ms())
         return error_set(err, ERROR_UNAUTHENTICATED, "the API key has expired");

@@ -1,5 +1,7 @@
 #include "scheduler/team/quota.h"
 
+#include "scheduler/team/storage.h"
+
 static bool check(const Cube__Team *team, const char *what, int64_t limit, int64_t used,
                   int64_t more, struct error *err)
 {
@@ -21,12 +23,14 @@ bool quota_check_running(const Cube__Team *team, struct usage used, struct usage
 
 bool quota_check_paused(const Cube__Team *team, struct usage used, struct error *err)
 {
-    return check(team, "paused sandboxes", team->quota->paused, used.paused, 1, err);
+    return check(team, "paused sandboxes", team->quota->paused, used.paused, 1, err) &&
+           storage_check(team->name, 0, err);
 }
 
 bool quota_check_snapshots(const Cube__Team *team, int64_t count, struct error *err)
 {
-    return check(team, "snapshots", team->quota->snapshots, count, 1, err);
+    return check(team, "snapshots", team->quota->snapshots, count, 1, err) &&
+           storage_check(team->name, 0, err);
 }
 
 bool quota_check_timeout(const Cube__Team *team, int64_t timeout_ms, struct error *err)

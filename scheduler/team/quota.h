@@ -6,6 +6,7 @@
 
 bool quota_check_running(const Cube__Team *team, struct usage used, struct usage more,
                          struct error *err);
+/* These two also need some room in the storage quota. */
 bool quota_check_paused(const Cube__Team *team, struct usage used, struct error *err);
 bool quota_check_snapshots(const Cube__Team *team, int64_t count, struct error *err);
 /* ERROR_INVALID, since asking again cannot help. */

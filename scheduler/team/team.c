@@ -9,6 +9,7 @@
 #include "common/loop/task.h"
 #include "scheduler/sandbox/usage.h"
 #include "scheduler/store/store.h"
+#include "scheduler/team/storage.h"
 
 enum {
     TEAMS_MAX = 10000,
@@ -44,12 +45,20 @@ static bool save(const Cube__Team *team, struct error *err)
     return true;
 }
 
+static bool read_usage(const char *team, Cube__Usage *usage, struct error *err)
+{
+    *usage = usage_message(usage_of_team(team));
+    return storage_used(team, &usage->storage_mib, err);
+}
+
 static bool reply_with_usage(struct rpc_call *call, const char *name, struct error *err)
 {
     const Cube__Team *team = team_find(name, err);
     if (!team)
         return false;
-    Cube__Usage usage = usage_message(usage_of_team(name));
+    Cube__Usage usage;
+    if (!read_usage(name, &usage, err))
+        return false;
     Cube__Team reply = *team;
     reply.usage = &usage;
     return rpc_reply(call, &reply);
@@ -175,7 +184,6 @@ static bool serve_list(struct rpc_call *call, const void *message, void *context
 {
     (void)message;
     (void)context;
-    (void)err;
     auto_free struct {
         Cube__Team team;
         Cube__Usage usage;
@@ -186,7 +194,8 @@ static bool serve_list(struct rpc_call *call, const void *message, void *context
     const Cube__Team *team;
     table_foreach (team, &teams) {
         size_t at = list.n_teams++;
-        rows[at].usage = usage_message(usage_of_team(team->name));
+        if (!read_usage(team->name, &rows[at].usage, err))
+            return false;
         rows[at].team = *team;
         rows[at].team.usage = &rows[at].usage;
         items[at] = &rows[at].team;

@@ -8,6 +8,7 @@
 #include "common/base/text.h"
 #include "scheduler/node/registry.h"
 #include "scheduler/store/store.h"
+#include "scheduler/team/storage.h"
 #include "scheduler/team/team.h"
 #include "scheduler/template/listing.h"
 #include "scheduler/template/origin.h"
@@ -218,9 +219,9 @@ static bool record_end(const char *id, const Cube__BuildProgress *outcome, struc
         SQL("INSERT OR REPLACE INTO template_tags SELECT template, value, b.id, ?"
             " FROM template_builds b, json_each(b.tags) WHERE b.id = ? AND finished_at = 0 AND ?",
             now, id, outcome->state == CUBE__BUILD_STATE__BUILD_READY),
-        SQL("UPDATE template_builds SET state = ?, finished_at = ?, outcome = ?"
+        SQL("UPDATE template_builds SET state = ?, finished_at = ?, outcome = ?, size_bytes = ?"
             " WHERE id = ? AND finished_at = 0",
-            outcome->state, now, sql_message(outcome), id),
+            outcome->state, now, sql_message(outcome), outcome->size_bytes, id),
     };
     if (!store_write_all(changes, ARRAY_SIZE(changes), NULL, err))
         return false;
@@ -312,6 +313,8 @@ static bool handle_start(struct rpc_call *call, const void *message, void *conte
                             " ON t.id = b.template WHERE state = ? AND team = ?",
                             CUBE__BUILD_STATE__BUILD_RUNNING, request->team),
                         &running, err))
+        return false;
+    if (!storage_check(request->team, 0, err))
         return false;
     if (running >= settings.max_builds)
         return error_set(err, ERROR_QUOTA, "the team has its limit of %lld builds running",

@@ -26,6 +26,7 @@ static const char *const migrations[] = {
     "  template TEXT NOT NULL, tag TEXT NOT NULL, build TEXT NOT NULL, created_at INTEGER NOT NULL,"
     "  PRIMARY KEY (template, tag));",
     "ALTER TABLE template_builds ADD COLUMN backend TEXT NOT NULL DEFAULT ''",
+    "ALTER TABLE template_builds ADD COLUMN size_bytes INTEGER NOT NULL DEFAULT 0",
 };
 
 bool listing_migrate(struct error *err)

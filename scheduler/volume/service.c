@@ -11,6 +11,7 @@
 #include "scheduler/node/registry.h"
 #include "scheduler/sandbox/record.h"
 #include "scheduler/store/store.h"
+#include "scheduler/team/storage.h"
 
 #define SELECT_VOLUMES                                                                             \
     "SELECT id, name, token, size_mib, created_at FROM volumes WHERE name NOT NULL"
@@ -134,6 +135,8 @@ static bool admit(const Cube__Volume *volume, struct error *err)
     if (volume->size_mib * MIB > (uint64_t)settings.max_size)
         return error_set(err, ERROR_INVALID, "sizeMB is over this cluster's limit of %" PRId64,
                          settings.max_size >> 20);
+    if (!storage_check(volume->team, volume->size_mib * MIB, err))
+        return false;
     return count < settings.per_team ||
            error_set(err, ERROR_QUOTA, "the team has reached its quota of %" PRId64 " volumes",
                      settings.per_team);

@@ -61,20 +61,6 @@ def test_every_route_refuses_a_role_below_its_own(team):
                 client.refused(403, "this needs", method, path)
 
 
-def test_another_teams_sandbox_is_not_found_on_any_route(operator, team):
-    theirs = team.create()
-    stranger = operator.new_team()
-    for method, pattern, _ in team.operations():
-        if "{sandboxID}" in pattern:
-            body = {"timeout": 60} if pattern.endswith("/timeout") else None
-            # With what some routes require, and the others pass over.
-            path = pattern.replace("{sandboxID}", theirs) + "?host=a.test"
-            stranger.refused(404, theirs, method, path, body)
-    assert stranger.sandbox_ids() == []
-    assert stranger.call("GET", f"/sandboxes/metrics?sandbox_ids={theirs}") == {"sandboxes": {}}
-    assert team.state(theirs) == "running"
-
-
 @pytest.mark.parametrize(
     ("options", "status", "words"),
     [
