@@ -1,4 +1,5 @@
 #include "cubectl/backup/commands.h"
+#include "cubectl/box/commands.h"
 #include "cubectl/checkpoint/commands.h"
 #include "cubectl/cluster/commands.h"
 #include "cubectl/context/context.h"
@@ -21,6 +22,7 @@ int main(int argc, char **argv)
         sandbox_commands,    //
         watch_commands,      //
         remote_commands,     //
+        box_commands,        //
         checkpoint_commands, //
         team_commands,       //
         ledger_commands,     //

@@ -9,6 +9,7 @@
 #include "nodelet/checkpoint/checkpoint.h"
 #include "nodelet/config/settings.h"
 #include "nodelet/container/helper.h"
+#include "nodelet/embedded/import.h"
 #include "nodelet/machine/cgroup.h"
 #include "nodelet/machine/files.h"
 #include "nodelet/network/network.h"
@@ -96,5 +97,7 @@ int main(int argc, char **argv)
         helper_main(argc - 2, argv + 2);
     if (argc > 1 && text_equal(argv[1], EXPORT_OPTION))
         volume_export_main(argc - 2, argv + 2);
+    if (argc > 1 && text_equal(argv[1], IMPORT_OPTION))
+        return import_main(argc - 2, argv + 2);
     return daemon_main(&nodelet, argc, argv);
 }

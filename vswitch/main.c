@@ -1,6 +1,7 @@
 #include "common/base/cleanup.h"
 #include "common/base/file.h"
 #include "common/base/log.h"
+#include "common/base/text.h"
 #include "common/config/paths.h"
 #include "common/loop/daemon.h"
 #include "common/metrics/endpoint.h"
@@ -16,6 +17,7 @@
 #include "vswitch/host/gateway.h"
 #include "vswitch/host/perimeter.h"
 #include "vswitch/service/service.h"
+#include "vswitch/usermode/switch.h"
 
 static bool switching;
 
@@ -69,5 +71,7 @@ int main(int argc, char **argv)
         .stop = service_stop,
         .clean = clean,
     };
+    if (argc == 2 && text_equal(argv[1], USER_SWITCH_OPTION))
+        return user_switch_main();
     return daemon_main(&daemon, argc, argv);
 }

@@ -22,10 +22,7 @@
 #include "nodelet/machine/stored.h"
 #include "nodelet/network/network.h"
 
-#define OWN_PROGRAM "/proc/self/exe"
-
 enum {
-    HELPER_TIMEOUT_MS = 60000,
     NUMBER_SIZE = 12,
 };
 
@@ -298,15 +295,6 @@ static bool checkpoint(struct machine *machine, const struct checkpoint_request 
     return saved;
 }
 
-static bool mount_folder(struct machine *machine, const Cube__NodeMount *mount, struct error *err)
-{
-    auto_free char *pid = xasprintf("%d", machine->pid);
-    return process_run(ARGV(OWN_PROGRAM, HELPER_OPTION, "mount", pid, mount->host_path,
-                            mount->guest_path, mount->read_only ? "ro" : "rw"),
-                       &(struct process_options){.fds = &machine->pidfd, .fd_count = 1},
-                       HELPER_TIMEOUT_MS * time_scale(), NULL, err);
-}
-
 const struct backend backend_container = {
     .name = "container",
     .shares_kernel = true,
@@ -316,6 +304,6 @@ const struct backend backend_container = {
     .release = release,
     .checkpoint = checkpoint,
     .proceed = proceed,
-    .mount = mount_folder,
+    .mount = helper_mount,
     .open_changes = open_changes,
 };

@@ -9,6 +9,7 @@
 #include <sys/syscall.h>
 
 #include "common/base/alloc.h"
+#include "common/base/clock.h"
 #include "common/base/file.h"
 #include "common/base/text.h"
 #include "common/loop/process.h"
@@ -29,8 +30,7 @@ static bool bind_file(const char *source, const char *target, struct error *err)
     return true;
 }
 
-/* Programs take a new boot id to mean that their processes have gone, as they have. */
-static bool write_boot_id(const char *path, struct error *err)
+bool helper_write_boot_id(const char *path, struct error *err)
 {
     size_t size;
     auto_free char *id = file_read("/proc/sys/kernel/random/uuid", BOOT_ID_MAX, &size, err);
@@ -103,7 +103,8 @@ static bool launch(int argc, char **argv, struct error *err)
         return error_from_errno(err, "make a mount namespace");
     auto_free char *users_path = xasprintf("/proc/self/fd/%d", users);
     if (!bind_file(users_path, "users", err) || !bind_file(agent, "agent", err) ||
-        !write_boot_id("boot_id", err) || !mount_root(argv + 4, argc - 4, users, root, err) ||
+        !helper_write_boot_id("boot_id", err) ||
+        !mount_root(argv + 4, argc - 4, users, root, err) ||
         !spec_write("config.json", shared_size, err))
         return false;
 
@@ -157,6 +158,15 @@ static bool mount_folder(char **argv, struct error *err)
     if (move_mount(tree, "", target, "", MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH) < 0)
         return error_from_errno(err, "mount on %s", argv[2]);
     return true;
+}
+
+bool helper_mount(struct machine *machine, const Cube__NodeMount *mount, struct error *err)
+{
+    auto_free char *pid = xasprintf("%d", machine->pid);
+    return process_run(ARGV(OWN_PROGRAM, HELPER_OPTION, "mount", pid, mount->host_path,
+                            mount->guest_path, mount->read_only ? "ro" : "rw"),
+                       &(struct process_options){.fds = &machine->pidfd, .fd_count = 1},
+                       HELPER_TIMEOUT_MS * time_scale(), NULL, err);
 }
 
 _Noreturn void helper_main(int argc, char **argv)

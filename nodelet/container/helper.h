@@ -2,7 +2,14 @@
  * its own program again with HELPER_OPTION, and main hands over to helper_main. */
 #pragma once
 
+#include "nodelet/machine/machine.h"
+
+#define OWN_PROGRAM "/proc/self/exe"
 #define HELPER_OPTION "--container-helper"
+
+enum {
+    HELPER_TIMEOUT_MS = 60000
+};
 
 /* `argv` starts after HELPER_OPTION, and is one of:
  *
@@ -16,3 +23,9 @@
 _Noreturn void helper_main(int argc, char **argv);
 
 #define HELPER_PID_FILE "init.pid"
+
+/* The backend's `mount`, by means of the helper. Waits. */
+bool helper_mount(struct machine *machine, const Cube__NodeMount *mount, struct error *err);
+
+/* Programs take a new boot id to mean that their processes have gone, as they have. */
+bool helper_write_boot_id(const char *path, struct error *err);

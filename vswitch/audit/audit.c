@@ -4,6 +4,7 @@
 
 #include "common/base/alloc.h"
 #include "common/base/clock.h"
+#include "common/base/log.h"
 #include "common/base/text.h"
 #include "common/metrics/metric.h"
 #include "vswitch/audit/journal.h"
@@ -78,7 +79,10 @@ void audit_write(const struct port *port, const struct audit_entry *entry)
 
     char address[RANGE_TEXT_SIZE];
     Cube__NetworkRecord record = record_of(entry, address);
-    if (!journal_append(port->team, port->sandbox, &record) && !port->released)
+    if (port->user_mode)
+        log_info("%s %s %s %s:%u: %s %s", record.allowed ? "allowed" : "denied", record.protocol,
+                 record.host, record.address, record.port, record.rule, record.error);
+    else if (!journal_append(port->team, port->sandbox, &record) && !port->released)
         __atomic_fetch_add(&datapath.ports[port->slot].unrecorded, 1, __ATOMIC_RELAXED);
 }
 

@@ -5,7 +5,6 @@
 #include "common/base/text.h"
 #include "common/loop/stream.h"
 #include "vswitch/audit/audit.h"
-#include "vswitch/datapath/flows.h"
 #include "vswitch/datapath/rules.h"
 #include "vswitch/dns/resolver.h"
 #include "vswitch/host/gateway.h"
@@ -22,14 +21,14 @@ enum {
 static int datagrams = -1;
 static unsigned lookups;
 
-/* The sender's port, held, or NULL if it is unknown or has too much in progress. */
-static struct port *admit(const struct sockaddr_in *peer, int protocol)
+static struct port *sender(const struct sockaddr_in *peer, int protocol)
 {
-    struct flow_key key;
-    struct flow flow;
-    if (!flows_find_relayed(peer, PORT_DNS, protocol, &key, &flow))
-        return NULL;
-    struct port *port = port_by_slot(flow_slot(&key), flow.serial);
+    return port_by_peer(peer, PORT_DNS, protocol, &(struct flow_key){0}, &(struct flow){0});
+}
+
+/* Holds the port, unless it is NULL or has too much in progress. */
+static struct port *admit(struct port *port)
+{
     if (!port || port->lookups >= LOOKUPS_PER_SANDBOX || lookups >= LOOKUPS_MAX)
         return NULL;
     port->lookups++;
@@ -50,7 +49,8 @@ static void note_addresses(const struct port *port, const char *name, const uint
     uint32_t addresses[NOTED_ADDRESSES_MAX];
     size_t count = dns_read_addresses(reply, size, addresses, ARRAY_SIZE(addresses));
     entry->address = count ? addresses[0] : 0;
-    if (!policy_domain(port->policy, name) && !policy_inspects(port->policy, name))
+    if (port->user_mode ||
+        (!policy_domain(port->policy, name) && !policy_inspects(port->policy, name)))
         return;
     for (size_t i = 0; i < count; i++)
         rules_note_named(port->serial, addresses[i]);
@@ -98,6 +98,7 @@ static size_t answer(const struct port *port, uint8_t **message, size_t size, bo
 
 struct datagram {
     struct port *port;
+    int socket;
     struct sockaddr_in peer;
     uint8_t *message;
     size_t size;
@@ -107,9 +108,19 @@ static void serve_datagram(void *argument)
 {
     auto_free struct datagram *job = argument;
     size_t size = answer(job->port, &job->message, job->size, true);
-    sendto(datagrams, job->message, size, 0, (struct sockaddr *)&job->peer, sizeof(job->peer));
+    sendto(job->socket, job->message, size, 0, (struct sockaddr *)&job->peer, sizeof(job->peer));
     free(job->message);
     dismiss(job->port);
+}
+
+void forwarder_take_datagram(struct port *port, int socket, const struct sockaddr_in *peer,
+                             const uint8_t *query, size_t size)
+{
+    size = MIN(size, (size_t)DNS_QUERY_MAX);
+    if (!dns_is_query(query, size) || !admit(port))
+        return;
+    struct datagram job = {port, socket, *peer, xmemdup(query, size), size};
+    task_start(serve_datagram, xmemdup(&job, sizeof(job)));
 }
 
 static void receive_datagrams(void *unused)
@@ -119,17 +130,13 @@ static void receive_datagrams(void *unused)
         task_wait_fd(datagrams, EV_READ, TASK_FOREVER);
         for (int i = 0; i < DATAGRAMS_PER_TURN; i++) {
             uint8_t query[DNS_QUERY_MAX];
-            struct datagram job = {0};
-            ssize_t size = recvfrom(datagrams, query, sizeof(query), 0,
-                                    (struct sockaddr *)&job.peer, &(socklen_t){sizeof(job.peer)});
+            struct sockaddr_in peer = {0};
+            ssize_t size = recvfrom(datagrams, query, sizeof(query), 0, (struct sockaddr *)&peer,
+                                    &(socklen_t){sizeof(peer)});
             if (size < 0)
                 break;
-            job.size = (size_t)size;
-            job.port = dns_is_query(query, job.size) ? admit(&job.peer, IPPROTO_UDP) : NULL;
-            if (!job.port)
-                continue;
-            job.message = xmemdup(query, job.size);
-            task_start(serve_datagram, xmemdup(&job, sizeof(job)));
+            forwarder_take_datagram(sender(&peer, IPPROTO_UDP), datagrams, &peer, query,
+                                    (size_t)size);
         }
     }
 }
@@ -145,19 +152,22 @@ static bool serve_streamed_query(const struct port *port, int fd)
     return dns_stream_write(fd, message, size, timeout, NULL);
 }
 
+void forwarder_serve_stream(struct port *port, int fd)
+{
+    if (!admit(port))
+        return;
+    while (serve_streamed_query(port, fd))
+        task_sleep(0);
+    dismiss(port);
+}
+
 static void serve_stream(int accepted, void *unused)
 {
     (void)unused;
     auto_close int fd = accepted;
     struct sockaddr_in peer = {0};
-    if (getpeername(fd, (struct sockaddr *)&peer, &(socklen_t){sizeof(peer)}) < 0)
-        return;
-    struct port *port = admit(&peer, IPPROTO_TCP);
-    if (!port)
-        return;
-    while (serve_streamed_query(port, fd))
-        task_sleep(0);
-    dismiss(port);
+    if (getpeername(fd, (struct sockaddr *)&peer, &(socklen_t){sizeof(peer)}) == 0)
+        forwarder_serve_stream(sender(&peer, IPPROTO_TCP), fd);
 }
 
 bool forwarder_start(struct error *err)

@@ -9,6 +9,14 @@
 #include "common/rpc/client.h"
 #include "proto/secret.pb-c.h"
 
+static struct table held;
+
+void credentials_hold(Cube__Pair *const *secrets, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        free(table_put(&held, secrets[i]->key, xstrdup(secrets[i]->value)));
+}
+
 static Cube__SecretValues *reveal(const char *team, Cube__NetworkText **texts, size_t count,
                                   struct error *err)
 {
@@ -62,6 +70,8 @@ static const char *value_of(const char *name, void *context)
     char *value = table_get(&filling->values, name);
     if (value || filling->failed || !is_granted(filling, name))
         return value;
+    if (held.count > 0)
+        return table_get(&held, name);
     auto_free char *reference = xasprintf(PLACEHOLDER_PREFIX "%s}", name);
     Cube__NetworkText text = CUBE__NETWORK_TEXT__INIT;
     text.text = reference;

@@ -5,6 +5,9 @@
 #include "common/http/headers.h"
 #include "vswitch/policy/policy.h"
 
+/* For a switch with no scheduler: placeholders are filled from these, by name. */
+void credentials_hold(Cube__Pair *const *secrets, size_t count);
+
 /* Waits. The value on the heap, or NULL. */
 char *credentials_reveal(const char *team, const Cube__NetworkText *text, struct error *err);
 

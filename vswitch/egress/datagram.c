@@ -17,13 +17,14 @@ enum {
 
 struct session {
     struct relayed relayed;
+    struct datagram_door *door;
     struct sockaddr_in guest;
     int upstream;
     int64_t used_ms;
     char key[SESSION_KEY_SIZE];
 };
 
-static int listener = -1;
+static struct datagram_door gateway;
 static struct table sessions;
 /* Shared: no task waits while it has something in it. */
 static uint8_t buffer[UINT16_MAX];
@@ -37,6 +38,7 @@ static void end_session(struct session *session)
 {
     if (table_get(&sessions, session->key) == session)
         table_remove(&sessions, session->key);
+    session->door->sessions--;
     close_fd(&session->upstream);
     relayed_end(&session->relayed);
     free(session);
@@ -53,7 +55,7 @@ static void carry_replies(void *argument)
             ssize_t size = recv(session->upstream, buffer, sizeof(buffer), 0);
             if (size < 0)
                 break;
-            sendto(listener, buffer, (size_t)size, 0, (struct sockaddr *)&session->guest,
+            sendto(session->door->fd, buffer, (size_t)size, 0, (struct sockaddr *)&session->guest,
                    sizeof(session->guest));
             session->relayed.record.received += (size_t)size;
             session->used_ms = clock_monotonic_ms();
@@ -62,15 +64,11 @@ static void carry_replies(void *argument)
     end_session(session);
 }
 
-static struct session *begin_session(const struct sockaddr_in *guest, const char *key)
+/* Takes the session, whose flow has begun. */
+static struct session *connect_session(struct session *session)
 {
-    struct session *session = xnew(struct session);
-    *session = (struct session){.relayed.interrupt = interrupt, .guest = *guest, .upstream = -1};
     struct relayed *relayed = &session->relayed;
-    if (!relayed_begin(relayed, guest, IPPROTO_UDP)) {
-        free(session);
-        return NULL;
-    }
+    session->door->sessions++;
     const struct route route =
         route_to_address(relayed->port->policy, relayed->record.address, relayed->record.port);
     if (relayed_choose(relayed, &route)) {
@@ -84,43 +82,54 @@ static struct session *begin_session(const struct sockaddr_in *guest, const char
         end_session(session);
         return NULL;
     }
-    text_copy(session->key, sizeof(session->key), key);
-    table_put(&sessions, key, session);
+    table_put(&sessions, session->key, session);
     task_start(carry_replies, session);
     return session;
 }
 
-static void send_on(const struct sockaddr_in *guest, size_t size)
+bool datagram_carry(struct port *port, const struct flow_key *flow, uint64_t started_ns,
+                    struct datagram_door *door, const struct sockaddr_in *peer, const void *data,
+                    size_t size)
 {
-    struct flow_key flow_key;
-    struct flow flow;
-    if (!flows_find_relayed(guest, PORT_RELAY, IPPROTO_UDP, &flow_key, &flow))
-        return;
     /* A relay port is used again once its flow has gone, so the key names the flow. */
     char key[SESSION_KEY_SIZE];
-    text_format(key, sizeof(key), "%x %x %llx", flow.serial, guest->sin_port, flow.started);
+    text_format(key, sizeof(key), "%x %x %x %llx", port->serial, door->fd, peer->sin_port,
+                (unsigned long long)started_ns);
     struct session *session = table_get(&sessions, key);
-    if (!session || session->relayed.cut)
-        session = begin_session(guest, key);
-    if (!session) {
-        /* The eBPF program then judges the next datagram afresh, and can refuse it aloud. */
-        flows_remove(&flow_key, &flow);
-        return;
+    if (!session || session->relayed.cut) {
+        auto_free struct session *fresh = xnew(struct session);
+        *fresh = (struct session){
+            .relayed.interrupt = interrupt, .door = door, .guest = *peer, .upstream = -1};
+        text_copy(fresh->key, sizeof(fresh->key), key);
+        if (!relayed_begin(&fresh->relayed, port, flow, started_ns) ||
+            !(session = connect_session(take_pointer(&fresh))))
+            return false;
     }
     session->used_ms = clock_monotonic_ms();
-    if (send(session->upstream, buffer, size, 0) >= 0)
+    if (send(session->upstream, data, size, 0) >= 0)
         session->relayed.record.sent += size;
+    return true;
+}
+
+static void send_on(const struct sockaddr_in *guest, size_t size)
+{
+    struct flow_key key;
+    struct flow flow;
+    struct port *port = port_by_peer(guest, PORT_RELAY, IPPROTO_UDP, &key, &flow);
+    /* The eBPF program then judges the next datagram afresh, and can refuse it aloud. */
+    if (port && !datagram_carry(port, &key, flow.started, &gateway, guest, buffer, size))
+        flows_remove(&key, &flow);
 }
 
 static void receive(void *unused)
 {
     (void)unused;
     for (;;) {
-        task_wait_fd(listener, EV_READ, TASK_FOREVER);
+        task_wait_fd(gateway.fd, EV_READ, TASK_FOREVER);
         for (int i = 0; i < DATAGRAMS_PER_TURN; i++) {
             struct sockaddr_in guest = {0};
-            ssize_t size = recvfrom(listener, buffer, sizeof(buffer), 0, (struct sockaddr *)&guest,
-                                    &(socklen_t){sizeof(guest)});
+            ssize_t size = recvfrom(gateway.fd, buffer, sizeof(buffer), 0,
+                                    (struct sockaddr *)&guest, &(socklen_t){sizeof(guest)});
             if (size < 0)
                 break;
             send_on(&guest, (size_t)size);
@@ -130,8 +139,8 @@ static void receive(void *unused)
 
 bool datagram_start(struct error *err)
 {
-    listener = gateway_listen(SOCK_DGRAM, PORT_RELAY, err);
-    if (listener >= 0)
+    gateway.fd = gateway_listen(SOCK_DGRAM, PORT_RELAY, err);
+    if (gateway.fd >= 0)
         task_start(receive, NULL);
-    return listener >= 0;
+    return gateway.fd >= 0;
 }

@@ -65,7 +65,7 @@ static enum greeting read_greeting(struct transport *guest, uint16_t port, char 
 static bool name_could_matter(const struct policy *policy, const struct route *route)
 {
     if (!route->verdict.allowed)
-        return true;
+        return policy->domain_count > 0;
     if (policy->source->n_rules > 0 || policy->source->n_placeholders > 0)
         return true;
     return network_settings()->upstream_by_name && is_web_port(route->port);
@@ -135,15 +135,11 @@ static bool carry(struct connection *connection, struct error *err)
     return true;
 }
 
-static void serve(int accepted, void *unused)
+void proxy_serve(struct port *port, const struct flow_key *key, uint64_t started_ns, int fd)
 {
-    (void)unused;
-    auto_close int fd = accepted;
     struct connection connection = {.relayed.interrupt = interrupt, .guest_fd = fd};
     struct relayed *relayed = &connection.relayed;
-    struct sockaddr_in peer = {0};
-    if (getpeername(fd, (struct sockaddr *)&peer, &(socklen_t){sizeof(peer)}) < 0 ||
-        !relayed_begin(relayed, &peer, IPPROTO_TCP)) {
+    if (!relayed_begin(relayed, port, key, started_ns)) {
         socket_reset(fd);
         return;
     }
@@ -155,6 +151,22 @@ static void serve(int accepted, void *unused)
     if (!ok || !relayed->route.verdict.allowed)
         socket_reset(fd);
     relayed_end(relayed);
+}
+
+static void serve(int accepted, void *unused)
+{
+    (void)unused;
+    auto_close int fd = accepted;
+    struct sockaddr_in peer = {0};
+    struct flow_key key;
+    struct flow flow;
+    struct port *port = getpeername(fd, (struct sockaddr *)&peer, &(socklen_t){sizeof(peer)}) < 0
+                            ? NULL
+                            : port_by_peer(&peer, PORT_RELAY, IPPROTO_TCP, &key, &flow);
+    if (port)
+        proxy_serve(port, &key, flow.started, fd);
+    else
+        socket_reset(fd);
 }
 
 bool proxy_start(struct error *err)

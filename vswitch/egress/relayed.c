@@ -1,23 +1,17 @@
 #include "vswitch/egress/relayed.h"
 
 #include "common/base/text.h"
-#include "vswitch/datapath/datapath.h"
 #include "vswitch/datapath/flows.h"
 
 static unsigned total;
 
-bool relayed_begin(struct relayed *relayed, const struct sockaddr_in *peer, int protocol)
+bool relayed_begin(struct relayed *relayed, struct port *port, const struct flow_key *key,
+                   uint64_t started_ns)
 {
-    struct flow flow;
-    if (!flows_find_relayed(peer, PORT_RELAY, protocol, &relayed->key, &flow))
-        return false;
-    struct port *port = port_by_slot(flow_slot(&relayed->key), flow.serial);
-    if (!port)
-        return false;
-    relayed->record = audit_entry_of(&relayed->key, flow.started);
+    relayed->key = *key;
+    relayed->record = audit_entry_of(key, started_ns);
     /* Counted here too, since a guest can make a flow look ended and keep our sockets open. */
-    if (total >= RELAYED_MAX ||
-        port->relayed_count >= datapath.ports[port->slot].connection_limit) {
+    if (total >= RELAYED_MAX || port->relayed_count >= port->connection_limit) {
         relayed->record.verdict = (struct verdict){false, "connection limit"};
         audit_write(port, &relayed->record);
         return false;

@@ -19,9 +19,10 @@ struct relayed {
     void (*interrupt)(struct relayed *relayed);
 };
 
-/* Fills in all but `interrupt` for the flow behind `peer`. False if there is no such flow, or no
- * room for it. Otherwise relayed_end must follow. */
-bool relayed_begin(struct relayed *relayed, const struct sockaddr_in *peer, int protocol);
+/* Fills in all but `interrupt`. False if there is no room for the flow. Otherwise relayed_end must
+ * follow. */
+bool relayed_begin(struct relayed *relayed, struct port *port, const struct flow_key *key,
+                   uint64_t started_ns);
 /* Takes a route, and returns whether it is allowed. */
 bool relayed_choose(struct relayed *relayed, const struct route *route);
 void relayed_note_failure(struct relayed *relayed, const struct error *err);

@@ -8,8 +8,6 @@
 #include "vswitch/datapath/datapath.h"
 #include "vswitch/host/netlink.h"
 
-#define GUEST_LINK "eth0"
-
 void link_silence(const char *name)
 {
     auto_free char *path = xasprintf("/proc/sys/net/ipv6/conf/%s/disable_ipv6", name);
@@ -17,7 +15,7 @@ void link_silence(const char *name)
     file_write_setting(path, "1", NULL);
 }
 
-static bool configure_guest(pid_t pid, struct error *err)
+bool link_configure_guest(pid_t pid, struct error *err)
 {
     auto_netlink struct netlink *guest = netlink_open(pid, err);
     unsigned ifindex;
@@ -45,7 +43,7 @@ static bool connect_link(void *argument, struct error *err)
     link_silence(link->name);
     return datapath_attach_guest(link->ifindex, err) &&
            netlink_raise_link(host, link->ifindex, 0, err) &&
-           (!job->pid || configure_guest(job->pid, err));
+           (!job->pid || link_configure_guest(job->pid, err));
 }
 
 bool link_connect(struct link *link, pid_t pid, struct error *err)

@@ -19,3 +19,8 @@ bool link_connect(struct link *link, pid_t pid, struct error *err);
 bool link_exists(const struct link *link);
 /* Keeps the host from speaking IPv6 on a link of ours. Blocks. */
 void link_silence(const char *name);
+
+#define GUEST_LINK "eth0"
+
+/* Gives GUEST_LINK in the network namespace of `pid` its address and route. Blocks. */
+bool link_configure_guest(pid_t pid, struct error *err);

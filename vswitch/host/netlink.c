@@ -186,6 +186,18 @@ bool netlink_add_route(struct netlink *netlink, unsigned ifindex, struct range r
     return error_from_errno(err, "add a route through link %u", ifindex);
 }
 
+bool netlink_claim_all(struct netlink *netlink, unsigned ifindex, struct error *err)
+{
+    const struct rtmsg route = {.rtm_family = AF_INET,
+                                .rtm_table = RT_TABLE_LOCAL,
+                                .rtm_protocol = RTPROT_STATIC,
+                                .rtm_scope = RT_SCOPE_HOST,
+                                .rtm_type = RTN_LOCAL};
+    mnl_attr_put_u32(begin(netlink, RTM_NEWROUTE, NLM_F_CREATE, &route, sizeof(route)), RTA_OIF,
+                     ifindex);
+    return transact(netlink, NULL, NULL) || error_from_errno(err, "make every address local");
+}
+
 struct local_list {
     struct local_range *ranges;
     size_t count;

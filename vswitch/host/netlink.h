@@ -37,6 +37,9 @@ bool netlink_add_address(struct netlink *netlink, unsigned ifindex, uint32_t add
 bool netlink_add_route(struct netlink *netlink, unsigned ifindex, struct range range,
                        uint32_t gateway, struct error *err);
 
+/* Makes every address a local one, on that loopback link. */
+bool netlink_claim_all(struct netlink *netlink, unsigned ifindex, struct error *err);
+
 struct local_range {
     struct range range;
     unsigned ifindex;

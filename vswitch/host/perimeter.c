@@ -12,6 +12,11 @@ enum {
 
 static struct boundary current;
 static int changes = -1;
+static struct {
+    bool on;
+    const struct range *opened;
+    size_t count;
+} user_mode;
 
 static bool refresh(struct error *err)
 {
@@ -25,7 +30,11 @@ static bool refresh(struct error *err)
     for (size_t i = 0; i < count; i++)
         boundary_add(&next, locals[i].range, BOUNDARY_NODE);
     network_settings_apply(&next);
-    bool ok = rules_change_boundary(&current, &next, err);
+    for (size_t i = 0; i < user_mode.count; i++)
+        if (user_mode.opened[i].length > 0 &&
+            !boundary_judge(&next, user_mode.opened[i].first).allowed)
+            boundary_add(&next, user_mode.opened[i], BOUNDARY_ALLOWED);
+    bool ok = user_mode.on || rules_change_boundary(&current, &next, err);
     free(current.entries);
     current = next;
     return ok;
@@ -54,6 +63,14 @@ bool perimeter_start(struct error *err)
         return false;
     task_start(follow, NULL);
     return true;
+}
+
+bool perimeter_start_user_mode(const struct range *opened, size_t count, struct error *err)
+{
+    user_mode.on = true;
+    user_mode.opened = opened;
+    user_mode.count = count;
+    return perimeter_start(err);
 }
 
 const struct boundary *perimeter(void)

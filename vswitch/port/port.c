@@ -11,6 +11,7 @@
 #include "common/config/paths.h"
 #include "common/net/settings.h"
 #include "vswitch/datapath/datapath.h"
+#include "vswitch/datapath/flows.h"
 #include "vswitch/datapath/rules.h"
 #include "vswitch/host/netlink.h"
 
@@ -48,6 +49,14 @@ struct port *port_by_slot(uint32_t slot, uint32_t serial)
 {
     struct port *port = slot < SLOT_COUNT ? by_slot[slot] : NULL;
     return port && port->serial == serial && port->policy ? port : NULL;
+}
+
+struct port *port_by_peer(const struct sockaddr_in *peer, uint16_t listener, int protocol,
+                          struct flow_key *key, struct flow *flow)
+{
+    if (!flows_find_relayed(peer, listener, protocol, key, flow))
+        return NULL;
+    return port_by_slot(flow_slot(key), flow->serial);
 }
 
 struct port *port_next(const struct port *port)
@@ -171,8 +180,8 @@ bool port_bind(struct port *port, const Cube__SwitchBind *binding, struct error 
     }
 
     struct port_state *state = &datapath.ports[port->slot];
-    state->connection_limit = (uint32_t)lower_limit((uint64_t)network_settings()->connections,
-                                                    policy->source->connections);
+    state->connection_limit = port->connection_limit = (uint32_t)lower_limit(
+        (uint64_t)network_settings()->connections, policy->source->connections);
     state->bytes_per_second =
         lower_limit((uint64_t)network_settings()->bandwidth, policy->source->bytes_per_second);
     uint32_t old_word = __atomic_exchange_n(&state->policy, word, __ATOMIC_SEQ_CST);

@@ -18,7 +18,8 @@ struct port {
     uint32_t slot, serial;
     struct policy *policy; /* NULL until it is bound; never NULL afterwards */
     bool released;         /* its machine has gone, and the slot may be another's */
-    unsigned references;
+    bool user_mode;        /* it has no link, no slot and no audit log */
+    unsigned references, connection_limit;
     LIST_HEAD(, relayed) relayed; /* the flows that the daemon carries */
     /* In progress: those flows, DNS look-ups and inspected requests. */
     unsigned relayed_count, lookups, requests;
@@ -43,6 +44,9 @@ void port_release(struct port *port);
 struct port *port_by_machine(const char *machine);
 /* Bound ones only. */
 struct port *port_by_slot(uint32_t slot, uint32_t serial);
+/* The owner of the flow behind a packet that came from `peer` to the daemon's `listener` port. */
+struct port *port_by_peer(const struct sockaddr_in *peer, uint16_t listener, int protocol,
+                          struct flow_key *key, struct flow *flow);
 struct port *port_by_sandbox(const char *team, const char *sandbox);
 /* The port with the lowest slot above that of `port`, which may be NULL. */
 struct port *port_next(const struct port *port);
