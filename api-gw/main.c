@@ -4,10 +4,12 @@
 #include "api-gw/frame/gateway.h"
 #include "api-gw/frame/status.h"
 #include "api-gw/network/routes.h"
+#include "api-gw/node/routes.h"
 #include "api-gw/sandbox/routes.h"
 #include "api-gw/team/routes.h"
 #include "api-gw/template/routes.h"
 #include "api-gw/volume/routes.h"
+#include "common/http/secure.h"
 #include "common/loop/daemon.h"
 #include "common/metrics/endpoint.h"
 
@@ -19,6 +21,7 @@ static bool configure(struct error *err)
 static bool start(struct error *err)
 {
     status_routes_add();
+    node_routes_add();
     sandbox_routes_add();
     sandbox_list_routes_add();
     sandbox_watch_routes_add();
@@ -43,6 +46,7 @@ int main(int argc, char **argv)
         .summary = "Serves Cubicle's REST API, which is E2B's with some additions.",
         .configure = configure,
         .start = start,
+        .reload = http_server_reload_home_tls,
         .stop = audit_flush,
     };
     return daemon_main(&daemon, argc, argv);

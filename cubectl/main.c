@@ -2,6 +2,7 @@
 #include "cubectl/box/commands.h"
 #include "cubectl/checkpoint/commands.h"
 #include "cubectl/cluster/commands.h"
+#include "cubectl/cluster/node.h"
 #include "cubectl/context/context.h"
 #include "cubectl/doctor/commands.h"
 #include "cubectl/event/commands.h"
@@ -19,6 +20,7 @@ int main(int argc, char **argv)
 {
     static const struct command *const tables[] = {
         cluster_commands,    //
+        node_commands,       //
         sandbox_commands,    //
         watch_commands,      //
         remote_commands,     //

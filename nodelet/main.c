@@ -1,5 +1,7 @@
 #include "common/base/file.h"
 #include "common/base/text.h"
+#include "common/cluster/link.h"
+#include "common/cluster/member.h"
 #include "common/config/paths.h"
 #include "common/loop/daemon.h"
 #include "common/metrics/endpoint.h"
@@ -25,8 +27,8 @@
 
 static bool configure(struct error *err)
 {
-    return settings_load(err) && build_settings_load(err) && volume_attach_configure(err) &&
-           metrics_configure(err);
+    return cluster_settings_load(err) && settings_load(err) && build_settings_load(err) &&
+           volume_attach_configure(err) && metrics_configure(err);
 }
 
 static bool open_node(struct error *err)
@@ -47,6 +49,19 @@ static bool set_backends_up(struct error *err)
     return true;
 }
 
+static unsigned scheduler_only(const char *method)
+{
+    (void)method;
+    return PEER_SCHEDULER;
+}
+
+static bool enter_cluster(struct rpc_server *server, struct error *err)
+{
+    rpc_server_offer(server, scheduler_only);
+    return member_start(PEER_NODE, settings()->id, err) &&
+           (!*cluster_settings()->address || link_listen(cluster_settings()->node_port, err));
+}
+
 static bool start(struct error *err)
 {
     static struct rpc_server *server;
@@ -61,7 +76,11 @@ static bool start(struct error *err)
     monitor_start();
     gauges_start();
     auto_free char *url = rpc_local_url("nodelet");
-    return rpc_server_listen(server, url, err) && service_listen_tunnel(err) && report_start(err);
+    if (!rpc_server_listen(server, url, err) || !service_listen_tunnel(err) ||
+        !enter_cluster(server, err))
+        return false;
+    report_start();
+    return true;
 }
 
 /* Sandboxes go on. A machine that is being made now is left for the next start to sweep. */

@@ -1,4 +1,5 @@
 #include "common/base/text.h"
+#include "common/cluster/settings.h"
 #include "common/config/config.h"
 #include "common/http/secure.h"
 #include "common/http/tcp.h"
@@ -36,7 +37,8 @@ static bool configure(struct error *err)
         {"max_sandbox_requests", CONFIG_INT, offsetof(struct settings, relay.max_requests), "1024",
          .min = 1, .max = 1000000},
     };
-    if (!config_read("proxy", keys, ARRAY_SIZE(keys), &settings, err) || !metrics_configure(err))
+    if (!cluster_settings_load(err) ||
+        !config_read("proxy", keys, ARRAY_SIZE(keys), &settings, err) || !metrics_configure(err))
         return false;
     return !is_off(settings.listen) || !is_off(settings.listen_tls) ||
            error_set(err, ERROR_INVALID, "[proxy] needs listen or listen_tls");
@@ -87,6 +89,7 @@ int main(int argc, char **argv)
         .summary = "Carries clients' requests to the ports of Cubicle's sandboxes.",
         .configure = configure,
         .start = start,
+        .reload = http_server_reload_home_tls,
     };
     return daemon_main(&daemon, argc, argv);
 }

@@ -1,5 +1,6 @@
 #include "common/base/cleanup.h"
 #include "common/base/file.h"
+#include "common/cluster/settings.h"
 #include "common/config/paths.h"
 #include "common/loop/daemon.h"
 #include "common/metrics/endpoint.h"
@@ -8,9 +9,11 @@
 #include "scheduler/checkpoint/service.h"
 #include "scheduler/journal/audit.h"
 #include "scheduler/journal/events.h"
+#include "scheduler/member/service.h"
 #include "scheduler/meter/meter.h"
 #include "scheduler/network/service.h"
 #include "scheduler/node/registry.h"
+#include "scheduler/node/service.h"
 #include "scheduler/route/service.h"
 #include "scheduler/sandbox/queue.h"
 #include "scheduler/sandbox/reconcile.h"
@@ -29,6 +32,7 @@ static bool (*const modules[])(struct rpc_server *server, struct error *err) = {
     teams_start,       //
     keys_start,        //
     registry_start,    //
+    members_start,     //
     journal_start,     //
     audit_start,       //
     events_start,      //
@@ -42,16 +46,21 @@ static bool (*const modules[])(struct rpc_server *server, struct error *err) = {
     webhooks_start,    //
     network_start,     //
     reconcile_start,   //
+    nodes_start,       //
 };
 
 static bool configure(struct error *err)
 {
-    return queue_configure(err) && builds_configure(err) && volumes_configure(err) &&
-           metrics_configure(err) && journal_configure(err) && network_settings_load(err);
+    return cluster_settings_load(err) && queue_configure(err) && builds_configure(err) &&
+           volumes_configure(err) && metrics_configure(err) && journal_configure(err) &&
+           network_settings_load(err);
 }
 
 static bool start(struct error *err)
 {
+    if (cluster_is_joined())
+        return error_set(err, ERROR_CONFLICT, "this machine has joined the cluster at %s",
+                         cluster_settings()->scheduler);
     auto_free char *folder = paths_in_home("scheduler");
     auto_free char *database = paths_in_home("scheduler/cubicle.db");
     if (!folder_make(folder, 0700, err) || !store_open(database, err))
@@ -65,7 +74,7 @@ static bool start(struct error *err)
     if (!metrics_start(METRICS_SCHEDULER, err))
         return false;
     auto_free char *url = rpc_local_url("scheduler/rpc");
-    return rpc_server_listen(server, url, err);
+    return members_listen(server, err) && rpc_server_listen(server, url, err);
 }
 
 int main(int argc, char **argv)

@@ -5,6 +5,7 @@ from unittest import mock
 import pytest
 from harness import Api, Cluster, scaled
 from harness.host import outside_the_lab
+from harness.machines import Machines
 
 _running = []
 
@@ -93,6 +94,26 @@ def new_cluster(pytestconfig):
 def new_module_cluster(pytestconfig):
     """The same for a whole file, whose tests must then not use the shared cluster."""
     yield from _cluster_maker(pytestconfig.option)
+
+
+@contextlib.contextmanager
+def _machines_in_environment(option, **settings):
+    with (
+        Machines(option.backend, option.sanitize, **settings) as machines,
+        mock.patch.dict(os.environ, machines.control.sdk_env),
+    ):
+        _running.append(machines)
+        yield machines
+        _running.remove(machines)
+
+
+@pytest.fixture(scope="module")
+def new_module_machines(pytestconfig):
+    """Makes the control machine of a cluster of several, for a whole file marked on_host."""
+    with contextlib.ExitStack() as stack:
+        yield lambda **settings: stack.enter_context(
+            _machines_in_environment(pytestconfig.option, **settings)
+        )
 
 
 @pytest.fixture

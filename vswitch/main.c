@@ -2,6 +2,7 @@
 #include "common/base/file.h"
 #include "common/base/log.h"
 #include "common/base/text.h"
+#include "common/cluster/settings.h"
 #include "common/config/paths.h"
 #include "common/loop/daemon.h"
 #include "common/metrics/endpoint.h"
@@ -23,7 +24,7 @@ static bool switching;
 
 static bool configure(struct error *err)
 {
-    return network_settings_load(err) && metrics_configure(err);
+    return cluster_settings_load(err) && network_settings_load(err) && metrics_configure(err);
 }
 
 static void collect(void)

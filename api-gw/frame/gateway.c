@@ -3,6 +3,7 @@
 #include "api-gw/frame/route.h"
 #include "common/base/log.h"
 #include "common/base/text.h"
+#include "common/cluster/member.h"
 #include "common/config/config.h"
 #include "common/http/secure.h"
 #include "common/http/tcp.h"
@@ -13,7 +14,6 @@ static struct settings {
     const char *listen, *listen_tls, *domain;
 } settings;
 
-static struct rpc_client *scheduler;
 static struct http_server *server;
 
 static bool check_listen(const char *address, struct error *err)
@@ -39,7 +39,7 @@ static const struct config_key keys[] = {
 
 bool gateway_configure(struct error *err)
 {
-    return config_read("api", keys, ARRAY_SIZE(keys), &settings, err);
+    return cluster_settings_load(err) && config_read("api", keys, ARRAY_SIZE(keys), &settings, err);
 }
 
 const char *gateway_domain(void)
@@ -50,7 +50,7 @@ const char *gateway_domain(void)
 bool api_call(const ProtobufCServiceDescriptor *service, const char *method, const void *message,
               void *reply, const struct rpc_options *options, struct error *err)
 {
-    return rpc_call(scheduler, service, method, message, reply, options, err);
+    return rpc_call(member_scheduler(), service, method, message, reply, options, err);
 }
 
 static bool listen_plain(const char *address, struct error *err)
@@ -62,9 +62,7 @@ static bool listen_plain(const char *address, struct error *err)
 
 bool gateway_start(struct error *err)
 {
-    auto_free char *url = rpc_local_url("scheduler");
-    scheduler = rpc_client_new(url, "the scheduler", err);
-    if (!scheduler)
+    if (!member_start(PEER_GATEWAY, PEER_CONTROL, err))
         return false;
     server = http_server_new(api_serve, NULL, NULL);
     return (text_equal(settings.listen, OFF) || listen_plain(settings.listen, err)) &&

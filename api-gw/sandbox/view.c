@@ -63,6 +63,8 @@ json_t *sandbox_view_listed(const Cube__Sandbox *sandbox)
                         retention ? json_integer(retention) : json_null());
     json_object_set_new(view, "expiresAt",
                         sandbox->delete_at ? field_from_time(sandbox->delete_at) : json_null());
+    if (sandbox->lost)
+        json_object_set_new(view, "lost", json_true());
     if (paused)
         set_text(view, "savedState", saved_state_name(sandbox->saved));
     return view;

@@ -7,8 +7,10 @@
 #include "api-gw/frame/field.h"
 #include "api-gw/frame/route.h"
 #include "common/base/alloc.h"
+#include "common/base/clock.h"
 #include "common/base/text.h"
 #include "common/channel/channel.h"
+#include "common/cluster/stream.h"
 #include "common/http/server.h"
 #include "proto/volume.pb-c.h"
 
@@ -20,6 +22,7 @@ enum {
     MODE_MAX = 07777,
     DEPTH_MAX = 64,
     STALL_MS = 600000,
+    CONNECT_MS = 10000,
 };
 
 /* One operation, on a connection to the volume's node. */
@@ -93,8 +96,10 @@ static bool session_open(struct session *session, const struct api_request *requ
                   &(struct rpc_options){.read_only = true}, err) ||
         !parse(request, &operation, err))
         return false;
-    session->fd = stream_connect(location->socket, STALL_MS, err);
-    return session->fd >= 0 && stream_write_message(session->fd, &operation, STALL_MS, err) &&
+    session->fd = cluster_stream_open(location->socket, "volumes", CONNECT_MS * time_scale(), err);
+    if (session->fd < 0)
+        return error_prefix(err, "reach the volume's node");
+    return stream_write_message(session->fd, &operation, STALL_MS, err) &&
            read_result(session, err);
 }
 

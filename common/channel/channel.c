@@ -24,6 +24,16 @@ static bool unreachable(struct error *err)
     return error_prefix(err, "reach the sandbox's agent");
 }
 
+bool channel_check_reply(const Cube__ChannelReply *reply, struct error *err)
+{
+    if (reply->code == ERROR_NONE)
+        return true;
+    fail_as_peer(reply->code, reply->message, err);
+    if (err && reply->port_closed)
+        err->system_errno = ECONNREFUSED;
+    return false;
+}
+
 static Cube__ChannelReply *read_reply(int fd, size_t max_size, int64_t timeout_ms,
                                       struct error *err)
 {
@@ -33,12 +43,7 @@ static Cube__ChannelReply *read_reply(int fd, size_t max_size, int64_t timeout_m
         unreachable(err);
         return NULL;
     }
-    if (reply->code == ERROR_NONE)
-        return take_pointer(&reply);
-    fail_as_peer(reply->code, reply->message, err);
-    if (err && reply->port_closed)
-        err->system_errno = ECONNREFUSED;
-    return NULL;
+    return channel_check_reply(reply, err) ? take_pointer(&reply) : NULL;
 }
 
 bool channel_read_reply(int fd, int64_t timeout_ms, struct error *err)
@@ -47,16 +52,23 @@ bool channel_read_reply(int fd, int64_t timeout_ms, struct error *err)
     return reply != NULL;
 }
 
-bool channel_write_reply(int fd, const void *body, const struct error *failure, int64_t timeout_ms,
-                         struct error *err)
+Cube__ChannelReply channel_reply_of(const struct error *failure)
 {
     Cube__ChannelReply reply = CUBE__CHANNEL_REPLY__INIT;
-    auto_free uint8_t *packed = NULL;
     if (failure) {
         reply.code = failure->code == ERROR_NONE ? ERROR_INTERNAL : failure->code;
         reply.message = (char *)failure->message;
         reply.port_closed = channel_port_closed(failure);
-    } else if (body) {
+    }
+    return reply;
+}
+
+bool channel_write_reply(int fd, const void *body, const struct error *failure, int64_t timeout_ms,
+                         struct error *err)
+{
+    Cube__ChannelReply reply = channel_reply_of(failure);
+    auto_free uint8_t *packed = NULL;
+    if (body && !failure) {
         packed = message_pack(body, &reply.body.len);
         reply.body.data = packed;
     }

@@ -55,3 +55,6 @@ bool channel_write_reply(int fd, const void *body, const struct error *failure, 
                          struct error *err);
 /* Reads one that has no body, and fails with its error if it has one. */
 bool channel_read_reply(int fd, int64_t timeout_ms, struct error *err);
+/* The two without the I/O. The reply points into `failure`, which may be NULL. */
+Cube__ChannelReply channel_reply_of(const struct error *failure);
+bool channel_check_reply(const Cube__ChannelReply *reply, struct error *err);

@@ -1,22 +1,21 @@
 #include "common/channel/tunnel.h"
 
 #include "common/base/clock.h"
+#include "common/cluster/stream.h"
+#include "common/cluster/wire.h"
 
 enum {
     HEADER_MAX = 256,
-    HEADER_TIMEOUT_MS = 10000
+    HEADER_TIMEOUT_MS = 10000,
+    LINK_TIMEOUT_MS = 5000,
 };
 
-int tunnel_open(const char *path, const char *sandbox_id, uint16_t port, int64_t timeout_ms,
-                struct error *err)
+static int open_local(const char *path, const Cube__TunnelOpen *open, int64_t timeout_ms,
+                      struct error *err)
 {
     int64_t deadline = deadline_after(timeout_ms);
-    Cube__TunnelOpen open = CUBE__TUNNEL_OPEN__INIT;
-    open.sandbox_id = (char *)sandbox_id;
-    open.port = port;
-
     auto_close int fd = stream_connect(path, timeout_ms, err);
-    if (fd < 0 || !stream_write_message(fd, &open, deadline_left(deadline), err)) {
+    if (fd < 0 || !stream_write_message(fd, open, deadline_left(deadline), err)) {
         /* Not error_prefix: a refused connection here must not pass for a closed port. */
         error_format(err, ERROR_UNAVAILABLE, "the sandbox's node is not reachable at %s", path);
         return -1;
@@ -34,6 +33,44 @@ int tunnel_open(const char *path, const char *sandbox_id, uint16_t port, int64_t
     return joined;
 }
 
+static struct transport *open_remote(const char *url, const Cube__TunnelOpen *open,
+                                     int64_t timeout_ms, struct error *err)
+{
+    auto_transport struct transport *link =
+        link_open(url, "tunnel", LINK_TIMEOUT_MS * time_scale(), err);
+    auto_message Cube__ChannelReply *reply =
+        link && wire_write_message(link, open, timeout_ms, err)
+            ? wire_read_message(link, &cube__channel_reply__descriptor, CHANNEL_ERROR_MAX,
+                                timeout_ms, err)
+            : NULL;
+    if (reply)
+        return channel_check_reply(reply, err) ? take_pointer(&link) : NULL;
+    error_format_prefix(err, "the sandbox's node is not reachable");
+    err->code = ERROR_UNAVAILABLE;
+    return NULL;
+}
+
+struct transport *tunnel_open(const char *address, const char *sandbox_id, uint16_t port,
+                              int64_t timeout_ms, struct error *err)
+{
+    Cube__TunnelOpen open = CUBE__TUNNEL_OPEN__INIT;
+    open.sandbox_id = (char *)sandbox_id;
+    open.port = port;
+    if (peer_is_url(address))
+        return open_remote(address, &open, timeout_ms, err);
+    int fd = open_local(address, &open, timeout_ms, err);
+    return fd < 0 ? NULL : transport_new(fd);
+}
+
+static int dial_asked(const Cube__TunnelOpen *open, tunnel_dialer *dial, void *context,
+                      struct error *err)
+{
+    if (open->port > 0 && open->port <= UINT16_MAX)
+        return dial(open->sandbox_id, (uint16_t)open->port, context, err);
+    error_format(err, ERROR_INVALID, "%u is not a port", open->port);
+    return -1;
+}
+
 void tunnel_serve(int fd, tunnel_dialer *dial, void *context)
 {
     auto_close int client = fd;
@@ -44,13 +81,28 @@ void tunnel_serve(int fd, tunnel_dialer *dial, void *context)
         return;
 
     struct error err = {0};
-    auto_close int joined = -1;
-    if (open->port == 0 || open->port > UINT16_MAX)
-        error_format(&err, ERROR_INVALID, "%u is not a port", open->port);
-    else
-        joined = dial(open->sandbox_id, (uint16_t)open->port, context, &err);
-
+    auto_close int joined = dial_asked(open, dial, context, &err);
     if (channel_write_reply(client, NULL, joined < 0 ? &err : NULL, timeout_ms, NULL) &&
         joined >= 0)
         stream_write_fds(client, "", 1, &joined, 1, timeout_ms, NULL);
+}
+
+static void serve_remote(struct transport *link, const struct peer *proxy, void *dial)
+{
+    (void)proxy;
+    int64_t timeout_ms = HEADER_TIMEOUT_MS * time_scale();
+    auto_message Cube__TunnelOpen *open =
+        wire_read_message(link, &cube__tunnel_open__descriptor, HEADER_MAX, timeout_ms, NULL);
+    if (!open)
+        return;
+    struct error err = {0};
+    auto_close int joined = dial_asked(open, dial, NULL, &err);
+    Cube__ChannelReply reply = channel_reply_of(joined < 0 ? &err : NULL);
+    if (wire_write_message(link, &reply, timeout_ms, NULL) && joined >= 0)
+        cluster_stream_relay(link, take_fd(&joined));
+}
+
+void tunnel_offer(tunnel_dialer *dial)
+{
+    link_offer("tunnel", PEER_PROXY, serve_remote, dial);
 }

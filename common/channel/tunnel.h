@@ -1,17 +1,20 @@
-/* A node's tunnel socket, through which the proxy reaches a port of a sandbox. The proxy sends a
- * TunnelOpen. The node dials the sandbox's channel, sends a ChannelReply and then passes the
- * connected descriptor, so it is not in the path of the bytes. Every call waits. */
+/* How the proxy reaches a port of a sandbox. It sends the node a TunnelOpen; the node dials the
+ * sandbox's channel and sends a ChannelReply. On its own machine the node then passes the connected
+ * descriptor, so it is not in the path of the bytes; to another it relays them. */
 #pragma once
 
 #include "common/channel/channel.h"
+#include "common/http/transport.h"
 
-/* A non-blocking socket joined to the port, or -1 with the node's error, to which
- * channel_port_closed applies. */
-int tunnel_open(const char *path, const char *sandbox_id, uint16_t port, int64_t timeout_ms,
-                struct error *err);
+/* Waits. A connection to the port, or NULL with the node's error, to which channel_port_closed
+ * applies. `address` is the path of the node's tunnel socket, or its peer_url. */
+struct transport *tunnel_open(const char *address, const char *sandbox_id, uint16_t port,
+                              int64_t timeout_ms, struct error *err);
 
 /* Returns channel_dial's result for the sandbox. */
 typedef int tunnel_dialer(const char *sandbox_id, uint16_t port, void *context, struct error *err);
 
 /* The node's side of one connection. Closes `fd`. */
 void tunnel_serve(int fd, tunnel_dialer *dial, void *context);
+/* Serves the proxies of other machines, on this daemon's port. The context is NULL. */
+void tunnel_offer(tunnel_dialer *dial);

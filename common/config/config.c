@@ -90,6 +90,7 @@ static bool is_section(const char *name)
     static const char *const sections[] = {
         "api",          //
         "build",        //
+        "cluster",      //
         "history",      //
         "host_folders", //
         "metrics",      //

@@ -16,6 +16,8 @@ struct listener {
     struct timespec changed[2];
 };
 
+static struct listener *home_listener;
+
 static void speak_as_agreed(struct http_connection *connection)
 {
     const unsigned char *protocol;
@@ -32,6 +34,25 @@ void http_server_serve_tls(struct http_server *server, struct transport *transpo
     http_connection_run(server, transport, context, speak_as_agreed);
 }
 
+static bool load_again(struct listener *listener)
+{
+    struct error err;
+    SSL_CTX *renewed = tls_server_context(listener->chain_path, listener->key_path, &err);
+    if (!renewed) {
+        log_warn("keeping the old certificate: %s", err.message);
+        return false;
+    }
+    SSL_CTX_free(listener->tls);
+    listener->tls = renewed;
+    return true;
+}
+
+void http_server_reload_home_tls(void)
+{
+    if (home_listener && load_again(home_listener))
+        log_info("loaded the certificate %s", home_listener->chain_path);
+}
+
 /* Takes up a renewed certificate. While only one of the two files is new, the old pair stays. */
 static void follow_renewal(struct listener *listener)
 {
@@ -43,14 +64,7 @@ static void follow_renewal(struct listener *listener)
     if (memcmp(changed, listener->changed, sizeof(changed)) == 0)
         return;
     memcpy(listener->changed, changed, sizeof(changed));
-    struct error err;
-    SSL_CTX *renewed = tls_server_context(listener->chain_path, listener->key_path, &err);
-    if (!renewed) {
-        log_warn("keeping the old certificate: %s", err.message);
-        return;
-    }
-    SSL_CTX_free(listener->tls);
-    listener->tls = renewed;
+    load_again(listener);
 }
 
 /* The handshake is inside the connection's run so that it counts against the server's limit. */
@@ -78,7 +92,10 @@ static bool start_listening(const struct listener *listener, const char *address
     int fd = tcp_listen(address, err);
     if (fd < 0)
         return false;
-    stream_serve(fd, serve_socket, xmemdup(listener, sizeof(*listener)));
+    struct listener *kept = xmemdup(listener, sizeof(*listener));
+    if (kept->chain_path)
+        home_listener = kept;
+    stream_serve(fd, serve_socket, kept);
     return true;
 }
 

@@ -102,14 +102,25 @@ int tcp_connect(const char *address, int64_t timeout_ms, struct error *err)
     return -1;
 }
 
+static void format_host(const union address *address, char out[TCP_ADDRESS_SIZE])
+{
+    out[0] = '\0';
+    if (address->any.sa_family == AF_INET)
+        inet_ntop(AF_INET, &address->v4.sin_addr, out, TCP_ADDRESS_SIZE);
+    else if (address->any.sa_family == AF_INET6)
+        inet_ntop(AF_INET6, &address->v6.sin6_addr, out, TCP_ADDRESS_SIZE);
+}
+
 void tcp_peer(int fd, char out[TCP_ADDRESS_SIZE])
 {
     union address peer = {0};
-    out[0] = '\0';
-    if (getpeername(fd, &peer.any, &(socklen_t){sizeof(peer)}) < 0)
-        return;
-    if (peer.any.sa_family == AF_INET)
-        inet_ntop(AF_INET, &peer.v4.sin_addr, out, TCP_ADDRESS_SIZE);
-    else if (peer.any.sa_family == AF_INET6)
-        inet_ntop(AF_INET6, &peer.v6.sin6_addr, out, TCP_ADDRESS_SIZE);
+    getpeername(fd, &peer.any, &(socklen_t){sizeof(peer)});
+    format_host(&peer, out);
+}
+
+void tcp_self(int fd, char out[TCP_ADDRESS_SIZE])
+{
+    union address self = {0};
+    getsockname(fd, &self.any, &(socklen_t){sizeof(self)});
+    format_host(&self, out);
 }

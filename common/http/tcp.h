@@ -18,3 +18,5 @@ bool tcp_address_check(const char *address, struct error *err);
 bool tcp_is_loopback(const char *address);
 /* The peer's IP address, or "" if the socket is of another kind. */
 void tcp_peer(int fd, char out[TCP_ADDRESS_SIZE]);
+/* The same for this end. */
+void tcp_self(int fd, char out[TCP_ADDRESS_SIZE]);

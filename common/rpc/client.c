@@ -9,10 +9,12 @@
 #include "common/base/clock.h"
 #include "common/base/log.h"
 #include "common/base/random.h"
+#include "common/cluster/peer.h"
 #include "common/loop/loop.h"
 #include "common/loop/task.h"
 #include "common/rpc/address.h"
-#include "proto/rpc.pb-c.h"
+#include "common/rpc/remote.h"
+#include "common/rpc/reply.h"
 
 enum {
     ABSENCE_MAX_MS = 1000,
@@ -26,6 +28,7 @@ enum {
 };
 
 struct rpc_client {
+    struct remote *remote; /* if set, the rest is unused */
     nng_socket socket;
     nng_dialer dialer;
     char *address;
@@ -78,6 +81,10 @@ static void revive(struct rpc_client *client)
 
 struct rpc_client *rpc_client_new(const char *url, const char *peer, struct error *err)
 {
+    if (peer_is_url(url)) {
+        struct rpc_client client = {.remote = remote_new(url, peer, err)};
+        return client.remote ? xmemdup(&client, sizeof(client)) : NULL;
+    }
     struct rpc_client *client = xnew(struct rpc_client);
     client->peer = xstrdup(peer);
     client->references = 1;
@@ -104,13 +111,18 @@ void rpc_client_free(struct rpc_client *client)
 {
     if (!client)
         return;
+    if (client->remote) {
+        remote_free(client->remote);
+        free(client);
+        return;
+    }
     nng_close(client->socket);
     release(client);
 }
 
 bool rpc_client_connected(const struct rpc_client *client)
 {
-    return client->pipes > 0;
+    return client->remote ? remote_connected(client->remote) : client->pipes > 0;
 }
 
 static void finish(void *argument)
@@ -158,11 +170,6 @@ static Cube__RpcReply *send_request(struct rpc_client *client, const Cube__RpcRe
                                     struct error *err)
 {
     size_t size = cube__rpc_request__get_packed_size(request);
-    if (size > RPC_MESSAGE_MAX - sizeof(uint64_t)) {
-        error_format(err, ERROR_TOO_LARGE, "the request for %s is over %d bytes", request->method,
-                     RPC_MESSAGE_MAX);
-        return NULL;
-    }
     struct exchange exchange = {0};
     if (nng_ctx_open(&exchange.context, client->socket) != 0) {
         error_format(err, ERROR_UNAVAILABLE, "the connection to %s is closed", client->peer);
@@ -194,6 +201,22 @@ static Cube__RpcReply *send_request(struct rpc_client *client, const Cube__RpcRe
     return reply;
 }
 
+static Cube__RpcReply *deliver(struct rpc_client *client, const Cube__RpcRequest *request,
+                               struct error *err)
+{
+    if (cube__rpc_request__get_packed_size(request) > RPC_MESSAGE_MAX - sizeof(uint64_t)) {
+        error_format(err, ERROR_TOO_LARGE, "the request for %s is over %d bytes", request->method,
+                     RPC_MESSAGE_MAX);
+        return NULL;
+    }
+    if (client->remote)
+        return remote_call(client->remote, request, err);
+    client->references++;
+    Cube__RpcReply *reply = send_request(client, request, err);
+    release(client);
+    return reply;
+}
+
 bool rpc_call(struct rpc_client *client, const ProtobufCServiceDescriptor *service,
               const char *method, const void *request, void *reply,
               const struct rpc_options *options, struct error *err)
@@ -218,17 +241,6 @@ bool rpc_call(struct rpc_client *client, const ProtobufCServiceDescriptor *servi
     envelope.timeout_ms =
         (chosen.timeout_ms ? chosen.timeout_ms : RPC_DEFAULT_TIMEOUT_MS) * time_scale();
 
-    client->references++;
-    auto_message Cube__RpcReply *answer = send_request(client, &envelope, err);
-    release(client);
-    if (!answer)
-        return false;
-    if (answer->code)
-        return error_set(err, answer->code < ERROR_CODE_COUNT ? answer->code : ERROR_INTERNAL, "%s",
-                         answer->message);
-    if (!reply)
-        return true;
-    void *output = message_unpack(type->output, answer->body.data, answer->body.len);
-    *(void **)reply = output;
-    return output || error_set(err, ERROR_INTERNAL, "malformed reply to %s", name);
+    auto_message Cube__RpcReply *answer = deliver(client, &envelope, err);
+    return answer && rpc_reply_open(answer, type->output, reply, err);
 }

@@ -1,10 +1,11 @@
-/* Calls a service over nng's request and reply. */
+/* Calls a service: over nng's request and reply on this machine, and over a link to another. */
 #pragma once
 
 #include "common/base/message.h"
 
 enum {
     RPC_MESSAGE_MAX = 32 << 20,
+    RPC_FRAME_MAX = RPC_MESSAGE_MAX + 64, /* with its envelope on a link */
     RPC_DEFAULT_TIMEOUT_MS = 30000
 };
 
@@ -24,7 +25,7 @@ struct rpc_options {
 char *rpc_local_url(const char *name);
 
 /* Connects in the background, and again whenever the connection is lost. `peer` names the other
- * side in errors: "the scheduler". NULL if the URL is not valid. */
+ * side in errors: "the scheduler". `url` is an rpc_local_url or a peer_url; NULL if it is not. */
 struct rpc_client *rpc_client_new(const char *url, const char *peer, struct error *err);
 /* Calls in progress fail. Takes NULL. */
 void rpc_client_free(struct rpc_client *client);

@@ -7,9 +7,11 @@
 #include "common/base/clock.h"
 #include "common/base/log.h"
 #include "common/base/text.h"
+#include "common/cluster/link.h"
 #include "common/loop/loop.h"
 #include "common/loop/task.h"
 #include "common/metrics/metric.h"
+#include "common/rpc/answer.h"
 #include "common/rpc/client.h"
 #include "common/rpc/listener.h"
 #include "common/rpc/replay.h"
@@ -31,20 +33,27 @@ struct rpc_server {
     nng_socket socket;
     struct table endpoints;
     struct replay_cache replays;
-    LIST_HEAD(, rpc_call) calls;
+    rpc_guard *guard;
+    LIST_HEAD(, delivery) deliveries;
     size_t running;
 };
 
 struct rpc_call {
-    LIST_ENTRY(rpc_call) link;
     struct rpc_server *server;
-    nng_ctx context;
-    nng_aio *aio;
-    Cube__RpcRequest *request;
+    const struct peer *caller;
+    const Cube__RpcRequest *request;
     const ProtobufCMessageDescriptor *output;
     Cube__RpcReply reply;
     struct error failure;
     int64_t deadline;
+};
+
+/* A request that comes through nng, and then its reply. */
+struct delivery {
+    LIST_ENTRY(delivery) link;
+    struct rpc_server *server;
+    nng_ctx context;
+    nng_aio *aio;
     bool answered;
 };
 
@@ -59,6 +68,11 @@ bool rpc_reply(struct rpc_call *call, const void *message)
     free(call->reply.body.data);
     call->reply.body.data = message_pack(message, &call->reply.body.len);
     return true;
+}
+
+const struct peer *rpc_caller(const struct rpc_call *call)
+{
+    return call->caller;
 }
 
 int64_t rpc_time_left(const struct rpc_call *call)
@@ -114,21 +128,14 @@ static const Cube__RpcReply *failure_reply(struct rpc_call *call)
     return &call->reply;
 }
 
-static void send_reply(struct rpc_call *call, const Cube__RpcReply *reply)
-{
-    nng_msg *message;
-    if (nng_msg_alloc(&message, cube__rpc_reply__get_packed_size(reply)) != 0)
-        abort();
-    cube__rpc_reply__pack(reply, nng_msg_body(message));
-    call->answered = true;
-    nng_aio_set_msg(call->aio, message);
-    nng_ctx_send(call->context, call->aio);
-}
-
 static bool admit(const struct rpc_call *call, struct error *err)
 {
+    const struct peer *caller = call->caller;
     if (!call->request)
         return error_set(err, ERROR_INVALID, "malformed request");
+    if (caller->role != PEER_LOCAL && !(call->server->guard(call->request->method) & caller->role))
+        return error_set(err, ERROR_FORBIDDEN, "a %s may not call %.256s",
+                         peer_role_name(caller->role), call->request->method);
     if (strlen(call->request->idempotency_key) > KEY_LENGTH_MAX)
         return error_set(err, ERROR_INVALID, "the idempotency key is over %d bytes",
                          KEY_LENGTH_MAX);
@@ -136,75 +143,98 @@ static bool admit(const struct rpc_call *call, struct error *err)
            error_set(err, ERROR_UNAVAILABLE, "%d calls are already in progress", CALLS_MAX);
 }
 
-static void serve(void *argument)
+/* Gateways act for the same clients, so a repeat may come through another. Others' keys are their
+ * own. */
+static char *replay_key(const struct rpc_call *call)
 {
-    struct rpc_call *call = argument;
-    struct rpc_server *server = call->server;
-    const Cube__RpcRequest *request = call->request;
+    const struct peer *caller = call->caller;
+    if (text_empty(call->request->idempotency_key))
+        return NULL;
+    return xasprintf("%.256s %s %s", call->request->method,
+                     caller->role == PEER_GATEWAY ? "" : caller->enrolment,
+                     call->request->idempotency_key);
+}
+
+void rpc_server_answer(struct rpc_server *server, const struct peer *caller,
+                       const Cube__RpcRequest *request, rpc_responder *respond, void *argument)
+{
+    struct rpc_call call = {
+        .server = server, .caller = caller, .request = request, .reply = CUBE__RPC_REPLY__INIT};
+    if (!admit(&call, &call.failure)) {
+        respond(failure_reply(&call), argument);
+        return;
+    }
+    server->running++;
     log_set_request_id(request->request_id);
     log_debug("%s", request->method);
-    auto_free char *key = text_empty(request->idempotency_key)
-                              ? NULL
-                              : xasprintf("%.256s %s", request->method, request->idempotency_key);
+    auto_free char *key = replay_key(&call);
     auto_message Cube__RpcReply *earlier = key ? replay_find(&server->replays, key) : NULL;
     const Cube__RpcReply *reply = earlier;
     if (!earlier) {
-        reply = dispatch(call, &call->failure) ? &call->reply : failure_reply(call);
+        reply = dispatch(&call, &call.failure) ? &call.reply : failure_reply(&call);
         if (key)
             replay_record(&server->replays, key, reply);
     }
+    respond(reply, argument);
     server->running--;
-    send_reply(call, reply);
+    free(call.reply.body.data);
 }
 
-static void free_call(struct rpc_call *call)
+static void send_reply(const Cube__RpcReply *reply, void *argument)
 {
-    if (call->answered && nng_aio_result(call->aio) != 0)
-        nng_msg_free(nng_aio_get_msg(call->aio));
-    LIST_REMOVE(call, link);
-    nng_aio_free(call->aio);
-    nng_ctx_close(call->context);
-    message_free(call->request);
-    free(call->reply.body.data);
-    free(call);
+    struct delivery *delivery = argument;
+    nng_msg *message;
+    if (nng_msg_alloc(&message, cube__rpc_reply__get_packed_size(reply)) != 0)
+        abort();
+    cube__rpc_reply__pack(reply, nng_msg_body(message));
+    delivery->answered = true;
+    nng_aio_set_msg(delivery->aio, message);
+    nng_ctx_send(delivery->context, delivery->aio);
+}
+
+static void serve(void *argument)
+{
+    struct delivery *delivery = argument;
+    nng_msg *message = nng_aio_get_msg(delivery->aio);
+    auto_message Cube__RpcRequest *request =
+        cube__rpc_request__unpack(NULL, nng_msg_len(message), nng_msg_body(message));
+    nng_msg_free(message);
+    rpc_server_answer(delivery->server, &peer_local, request, send_reply, delivery);
 }
 
 static void advance(void *argument)
 {
-    struct rpc_call *call = argument;
-    if (!call->answered)
-        receive(call->server);
-    if (call->answered || nng_aio_result(call->aio) != 0) {
-        free_call(call);
+    struct delivery *delivery = argument;
+    bool failed = nng_aio_result(delivery->aio) != 0;
+    if (!delivery->answered)
+        receive(delivery->server);
+    if (!delivery->answered && !failed) {
+        task_start(serve, delivery);
         return;
     }
-    nng_msg *message = nng_aio_get_msg(call->aio);
-    call->request = cube__rpc_request__unpack(NULL, nng_msg_len(message), nng_msg_body(message));
-    nng_msg_free(message);
-    if (!admit(call, &call->failure)) {
-        send_reply(call, failure_reply(call));
-        return;
-    }
-    call->server->running++;
-    task_start(serve, call);
+    if (delivery->answered && failed)
+        nng_msg_free(nng_aio_get_msg(delivery->aio));
+    LIST_REMOVE(delivery, link);
+    nng_aio_free(delivery->aio);
+    nng_ctx_close(delivery->context);
+    free(delivery);
 }
 
 /* On one of nng's threads. */
-static void on_transfer(void *call)
+static void on_transfer(void *delivery)
 {
-    loop_post(advance, call);
+    loop_post(advance, delivery);
 }
 
 static void receive(struct rpc_server *server)
 {
-    struct rpc_call *call = xnew(struct rpc_call);
-    call->server = server;
-    cube__rpc_reply__init(&call->reply);
-    LIST_INSERT_HEAD(&server->calls, call, link);
-    if (nng_ctx_open(&call->context, server->socket) ||
-        nng_aio_alloc(&call->aio, on_transfer, call))
+    struct delivery *delivery = xnew(struct delivery);
+    delivery->server = server;
+    LIST_INSERT_HEAD(&server->deliveries, delivery, link);
+    if (nng_ctx_open(&delivery->context, server->socket) ||
+        nng_aio_alloc(&delivery->aio, on_transfer, delivery))
         abort();
-    nng_ctx_recv(call->context, call->aio);
+    nng_ctx_recv(delivery->context, delivery->aio);
 }
 
 struct rpc_server *rpc_server_new(void)
@@ -238,4 +268,10 @@ void rpc_server_add(struct rpc_server *server, const ProtobufCServiceDescriptor 
 bool rpc_server_listen(struct rpc_server *server, const char *url, struct error *err)
 {
     return rpc_listener_start(server->socket, url, err);
+}
+
+void rpc_server_offer(struct rpc_server *server, rpc_guard *guard)
+{
+    server->guard = guard;
+    link_offer("rpc", ~(unsigned)PEER_STRANGER, rpc_server_serve_link, server);
 }

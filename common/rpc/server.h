@@ -1,7 +1,9 @@
-/* Serves protobuf services over nng's request and reply. */
+/* Serves protobuf services: over nng's request and reply to this machine, and over links to others.
+ */
 #pragma once
 
 #include "common/base/message.h"
+#include "common/cluster/peer.h"
 
 struct rpc_server;
 struct rpc_call;
@@ -24,6 +26,14 @@ void rpc_server_add(struct rpc_server *server, const ProtobufCServiceDescriptor 
 /* `url` is an nng address, such as rpc_local_url gives. */
 bool rpc_server_listen(struct rpc_server *server, const char *url, struct error *err);
 
+/* The roles that may call a method, which is named as "cube.Service/Method". */
+typedef unsigned rpc_guard(const char *method);
+
+/* Takes the calls that come to this daemon's port (link_listen) and that `guard` allows. */
+void rpc_server_offer(struct rpc_server *server, rpc_guard *guard);
+
+/* Who is calling. On another machine it has proved that with its certificate. */
+const struct peer *rpc_caller(const struct rpc_call *call);
 /* Copies the reply, which may therefore be on the stack. Always true. */
 bool rpc_reply(struct rpc_call *call, const void *message);
 /* Milliseconds until the caller gives up. */

@@ -39,26 +39,36 @@ static bool extend(X509 *x509, X509 *issuer, int type, const char *value)
     return added;
 }
 
-/* All but the purpose and the signature. `issuer` may be `made` itself. */
-static bool begin(struct certificate *made, const struct certificate *issuer, const char *name,
-                  int days)
+static bool describe(X509 *x509, int type, const char *value)
+{
+    return X509_NAME_add_entry_by_NID(X509_get_subject_name(x509), type, MBSTRING_UTF8,
+                                      (const unsigned char *)value,
+                                      (int)strnlen(value, COMMON_NAME_MAX), -1, 0);
+}
+
+/* All but the purpose and the signature, for the key that `made` has. `issuer` may be `made`. */
+static bool begin_for_key(struct certificate *made, const struct certificate *issuer,
+                          const char *name, int64_t seconds)
 {
     uint64_t serial;
     random_bytes(&serial, sizeof(serial));
-    X509 *x509 = X509_new();
-    *made = (struct certificate){x509, EVP_EC_gen("P-256")};
+    X509 *x509 = made->x509 = X509_new();
     return x509 && made->key && X509_set_version(x509, X509_VERSION_3) &&
            ASN1_INTEGER_set_uint64(X509_get_serialNumber(x509), serial | 1) &&
-           /* A day early, for clients whose clocks are behind. */
-           X509_gmtime_adj(X509_getm_notBefore(x509), -DAY_SECONDS) &&
-           X509_gmtime_adj(X509_getm_notAfter(x509), (long)days * DAY_SECONDS) &&
-           X509_NAME_add_entry_by_NID(X509_get_subject_name(x509), NID_commonName, MBSTRING_UTF8,
-                                      (const unsigned char *)name,
-                                      (int)strnlen(name, COMMON_NAME_MAX), -1, 0) &&
+           X509_gmtime_adj(X509_getm_notBefore(x509), -CERTIFICATE_BACKDATE_SECONDS) &&
+           X509_gmtime_adj(X509_getm_notAfter(x509), seconds) &&
+           describe(x509, NID_commonName, name) &&
            X509_set_issuer_name(x509, X509_get_subject_name(issuer->x509)) &&
            X509_set_pubkey(x509, made->key) &&
            extend(x509, issuer->x509, NID_subject_key_identifier, "hash") &&
            extend(x509, issuer->x509, NID_authority_key_identifier, "keyid:always");
+}
+
+static bool begin(struct certificate *made, const struct certificate *issuer, const char *name,
+                  int days)
+{
+    made->key = EVP_EC_gen("P-256");
+    return begin_for_key(made, issuer, name, (int64_t)days * DAY_SECONDS);
 }
 
 bool certificate_make_authority(struct certificate *authority, const char *name, int days,
@@ -96,14 +106,30 @@ static bool add_names(X509 *x509, const char *const *names, size_t count)
     return added;
 }
 
+static bool sign(X509 *x509, const struct certificate *authority, const char *purposes)
+{
+    return extend(x509, NULL, NID_basic_constraints, "critical,CA:FALSE") &&
+           extend(x509, NULL, NID_key_usage, "critical,digitalSignature") &&
+           extend(x509, NULL, NID_ext_key_usage, purposes) &&
+           X509_sign(x509, authority->key, EVP_sha256());
+}
+
+bool certificate_issue_mutual(const struct certificate *authority,
+                              const struct certificate_subject *subject, int64_t seconds,
+                              struct certificate *issued, struct error *err)
+{
+    return (begin_for_key(issued, authority, subject->name, seconds) &&
+            describe(issued->x509, NID_organizationalUnitName, subject->unit) &&
+            describe(issued->x509, NID_serialNumber, subject->serial) &&
+            sign(issued->x509, authority, "serverAuth,clientAuth")) ||
+           openssl_failed(err, "issue a certificate for", subject->name);
+}
+
 bool certificate_issue(const struct certificate *authority, const char *const *names,
                        size_t name_count, int days, struct certificate *issued, struct error *err)
 {
     if (begin(issued, authority, names[0], days) && add_names(issued->x509, names, name_count) &&
-        extend(issued->x509, NULL, NID_basic_constraints, "critical,CA:FALSE") &&
-        extend(issued->x509, NULL, NID_key_usage, "critical,digitalSignature") &&
-        extend(issued->x509, NULL, NID_ext_key_usage, "serverAuth") &&
-        X509_sign(issued->x509, authority->key, EVP_sha256()))
+        sign(issued->x509, authority, "serverAuth"))
         return true;
     certificate_clear(issued);
     return openssl_failed(err, "issue a certificate for", names[0]);

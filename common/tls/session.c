@@ -87,6 +87,18 @@ SSL_CTX *tls_client_context(const char *ca_path, struct error *err)
     return context;
 }
 
+SSL_CTX *tls_mutual_context(void)
+{
+    SSL_CTX *context = new_context(TLS_method());
+    SSL_CTX_set_min_proto_version(context, TLS1_3_VERSION);
+    SSL_CTX_clear_options(context, SSL_OP_IGNORE_UNEXPECTED_EOF);
+    SSL_CTX_set_verify(context, SSL_VERIFY_PEER, NULL);
+    /* A resumed session would outlive its certificate. */
+    SSL_CTX_set_num_tickets(context, 0);
+    SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
+    return context;
+}
+
 /* OpenSSL's own socket BIO would raise SIGPIPE, and knows nothing of bytes that were put back. */
 
 static int socket_read(BIO *bio, char *data, int size)
@@ -271,5 +283,12 @@ bool tls_connect(struct transport *transport, SSL_CTX *context, const char *host
                   (SSL_set1_host(ssl, host) == 1 && SSL_set_tlsext_host_name(ssl, host) == 1));
     if (!named)
         return error_set(err, ERROR_INVALID, "'%s' is not a host name", host);
+    return shake_hands(transport, timeout_ms, err);
+}
+
+bool tls_connect_mutual(struct transport *transport, SSL_CTX *context, int64_t timeout_ms,
+                        struct error *err)
+{
+    SSL_set_connect_state(attach(transport, context));
     return shake_hands(transport, timeout_ms, err);
 }

@@ -8,12 +8,14 @@
 #include "common/base/cpu.h"
 #include "common/base/file.h"
 #include "common/base/text.h"
+#include "common/cluster/settings.h"
 #include "common/config/config.h"
 #include "common/config/layout.h"
 #include "common/config/paths.h"
 #include "common/loop/daemon.h"
 #include "common/loop/process.h"
 #include "cubectl/cluster/credentials.h"
+#include "cubectl/cluster/join.h"
 #include "cubectl/cluster/local.h"
 #include "cubectl/cluster/service.h"
 #include "cubectl/cluster/systemd.h"
@@ -22,7 +24,8 @@
 
 enum {
     READY_TIMEOUT_MS = 60000,
-    READY_RETRY_MS = 20
+    READY_RETRY_MS = 20,
+    TOKEN_LINE_MAX = 1024,
 };
 
 static const char *const *const programs = service_programs;
@@ -46,7 +49,7 @@ static bool make_home(struct error *err)
         return false;
     setenv("CUBE_HOME", paths_home(), true);
     setenv("CUBE_CACHE", paths_cache(), true);
-    return config_load(settings, err);
+    return config_load(settings, err) && cluster_settings_load(err);
 }
 
 /* Makes the home, and keeps any other `up` or `down` out of it until this process ends. */
@@ -103,12 +106,12 @@ static bool try_a_sandbox(json_t **info, struct error *err)
 
 static bool start_services(struct error *err)
 {
-    if (!daemon_running("cube-nodelet") && !prepare_guest(err))
+    if (cluster_runs("cube-nodelet") && !daemon_running("cube-nodelet") && !prepare_guest(err))
         return false;
     if (!credentials_prepare(config_peek("api", "domain"), err))
         return false;
     for (size_t i = 0; i < SERVICE_COUNT; i++)
-        if (is_built(programs[i]) && !daemon_running(programs[i]) &&
+        if (is_built(programs[i]) && cluster_runs(programs[i]) && !daemon_running(programs[i]) &&
             !service_start(programs[i], err))
             return false;
     return true;
@@ -118,22 +121,83 @@ static bool start_services(struct error *err)
 static bool stop_services(bool clean, struct error *err)
 {
     bool stopped = !systemd_manages_home() || systemd_stop_all(err);
-    for (size_t i = SERVICE_COUNT; i-- > 0;)
-        stopped &= service_stop(programs[i], stopped ? err : NULL);
+    stopped &= service_stop_each(stopped ? err : NULL);
     for (size_t i = SERVICE_COUNT; clean && i-- > 0;)
         stopped &= !is_built(programs[i]) || service_clean(programs[i], stopped ? err : NULL);
     local_forget();
     return stopped;
 }
 
+/* The daemons read it as they start, so those that run are started again. */
+static bool take_address(const char *address, struct error *err)
+{
+    const struct cluster_settings *now = cluster_settings();
+    if (!address || text_equal(address, now->address))
+        return true;
+    if (!text_empty(config_peek("cluster", "address")))
+        return error_set(err, ERROR_CONFLICT, "[cluster] address is set, to %s", now->address);
+    return join_check_address(address, err) && service_check_all(err) &&
+           cluster_settings_record(now->name, now->scheduler, address, err) &&
+           cluster_settings_load(err) && service_stop_each(err);
+}
+
+static bool read_local_options(const struct invocation *call, int64_t *port, struct error *err)
+{
+    if (systemd_manages_home() &&
+        (invocation_option(call, "port") || invocation_option(call, "backend")))
+        return error_set(err, ERROR_INVALID,
+                         "systemd runs this cluster, so set that in " SYSTEMD_SETTINGS);
+    return invocation_int(call, "port", 1, UINT16_MAX - 3, port, err);
+}
+
+static bool report_membership(const struct invocation *call)
+{
+    const struct cluster_settings *now = cluster_settings();
+    auto_json json_t *summary =
+        json_pack("{ss ss ss ss}", "name", now->name, "scheduler", now->scheduler, "address",
+                  now->address, "home", paths_home());
+    if (call->json)
+        output_json(summary);
+    else
+        printf("This machine is %s, in the cluster at %s.\n", now->name, now->scheduler);
+    return true;
+}
+
+static bool up_as_member(const struct invocation *call, int64_t port, struct error *err)
+{
+    return local_settle(port, invocation_option(call, "backend"), err) && service_check_all(err) &&
+           start_services(err) && join_await_scheduler(err) && report_membership(call);
+}
+
+static bool join(struct invocation *call, struct error *err)
+{
+    int64_t port = 0;
+    if (!read_local_options(call, &port, err) || !enter_home(err) || !service_check_all(err))
+        return false;
+    if (daemon_running("cube-scheduler"))
+        return error_set(err, ERROR_CONFLICT,
+                         "this machine runs a cluster of its own; run cubectl down first");
+    char line[TOKEN_LINE_MAX] = "";
+    bool piped = text_equal(call->operands[0], "-");
+    if (piped && !fgets(line, sizeof(line), stdin))
+        return error_set(err, ERROR_INVALID, "there is no token on standard input");
+    if (!join_cluster(piped ? line : call->operands[0], invocation_option(call, "name"),
+                      invocation_option(call, "address"), err))
+        return false;
+    if (invocation_option(call, "no-start"))
+        return report_membership(call);
+    return up_as_member(call, port, err) ||
+           error_prefix(err, "this machine has joined, so only `cubectl up` is left to do");
+}
+
 static bool up(struct invocation *call, struct error *err)
 {
     int64_t port = 0;
-    if (!invocation_int(call, "port", 1, UINT16_MAX - 3, &port, err) || !enter_home(err))
+    if (!read_local_options(call, &port, err) || !enter_home(err) ||
+        !take_address(invocation_option(call, "address"), err))
         return false;
-    if (systemd_manages_home() && call->option_count > 0)
-        return error_set(err, ERROR_INVALID,
-                         "systemd runs this cluster, so set that in " SYSTEMD_SETTINGS);
+    if (cluster_is_joined())
+        return up_as_member(call, port, err);
     auto_json json_t *earlier = local_environment(NULL);
     auto_json json_t *sandbox = NULL;
     if (!local_settle(port, invocation_option(call, "backend"), err) || !service_check_all(err) ||
@@ -183,6 +247,8 @@ static bool status(struct invocation *call, struct error *err)
         return error_from_errno(err, "look in %s", run);
     auto_json json_t *rows = json_array();
     for (size_t i = 0; i < SERVICE_COUNT; i++) {
+        if (!cluster_runs(programs[i]))
+            continue;
         pid_t pid = daemon_running(programs[i]);
         auto_free char *log = systemd_manages_home() ? xasprintf("journalctl -u %s", programs[i])
                                                      : paths_in_home("log/%s.log", programs[i]);
@@ -221,12 +287,25 @@ static bool env(struct invocation *call, struct error *err)
 static const struct command_option up_options[] = {
     {"port", "N", "use the ports N to N+3 (default 8470)"},
     {"backend", "NAME", "microvm, container or auto (the default)"},
+    {"address", "HOST", "let other machines join, and reach this one there; it is remembered"},
+    {0},
+};
+
+static const struct command_option join_options[] = {
+    {"name", "NAME", "this machine's name (default: the token's, or else its host name)"},
+    {"address", "HOST", "where others reach it (default: its address towards the scheduler)"},
+    {"port", "N", "as for up"},
+    {"backend", "NAME", "as for up"},
+    {"no-start", NULL, "only get and store the certificates"},
     {0},
 };
 
 const struct command cluster_commands[] = {
     {"up", "", "Start a cluster on this machine, or restart the daemons that died", up, up_options,
      "up --port 9000"},
+    {"join", "TOKEN",
+     "Make this machine part of a cluster; a TOKEN of - is read from standard input", join,
+     join_options, "join \"$(ssh control cubectl node token)\""},
     {"prepare", "", "Check the settings, renew the certificate and set owners, but start nothing",
      prepare, NULL, "prepare"},
     {"down", "", "Stop the cluster and its running sandboxes; stored data stays", down, NULL, NULL},

@@ -2,5 +2,5 @@
 
 #include "cubectl/frame/command.h"
 
-/* up, down, status and env. */
+/* up, join, down, status and env. */
 extern const struct command cluster_commands[];

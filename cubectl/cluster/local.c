@@ -5,6 +5,7 @@
 #include "common/base/alloc.h"
 #include "common/base/file.h"
 #include "common/base/text.h"
+#include "common/cluster/settings.h"
 #include "common/config/config.h"
 #include "common/config/paths.h"
 
@@ -82,14 +83,14 @@ char *local_setting(const char *section, const char *key)
     return xstrdup(value ? value : "");
 }
 
-bool local_runs(const char *program)
-{
-    (void)program;
-    return true;
-}
-
 json_t *local_environment(struct error *err)
 {
+    if (cluster_is_joined()) {
+        error_format(err, ERROR_UNAVAILABLE,
+                     "the admin key is on the cluster's control machine; run cubectl there, or set "
+                     "E2B_API_URL and E2B_API_KEY");
+        return NULL;
+    }
     auto_free char *key_path = paths_in_home("admin.key");
     auto_free char *key = file_read(key_path, 4096, NULL, err);
     if (!key && errno != ENOENT)

@@ -12,8 +12,6 @@ void local_forget(void);
 
 /* One of the addresses, as the cluster that is up has it or else as `up` would. A heap string. */
 char *local_setting(const char *section, const char *key);
-/* Whether this machine has the role that the daemon serves. */
-bool local_runs(const char *program);
 
 /* The variables that point the SDKs at the cluster, as an object; NULL if it is not up. */
 json_t *local_environment(struct error *err);

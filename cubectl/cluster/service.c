@@ -122,3 +122,11 @@ bool service_stop(const char *program, struct error *err)
         unlink(path);
     return ended || error_set(err, ERROR_TIMEOUT, "%s (pid %d) does not end", program, pid);
 }
+
+bool service_stop_each(struct error *err)
+{
+    bool stopped = true;
+    for (size_t i = SERVICE_COUNT; i-- > 0;)
+        stopped &= service_stop(service_programs[i], stopped ? err : NULL);
+    return stopped;
+}

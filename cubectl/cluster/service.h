@@ -18,5 +18,8 @@ bool service_check_all(struct error *err);
 bool service_start(const char *program, struct error *err);
 /* Returns once it has ended. One that is not running is a success. */
 bool service_stop(const char *program, struct error *err);
+/* The same for all, last first. Sandboxes go on. It goes on after a failure, and reports the first.
+ */
+bool service_stop_each(struct error *err);
 /* Has a stopped one remove what it set up on this machine. */
 bool service_clean(const char *program, struct error *err);

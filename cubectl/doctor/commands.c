@@ -3,6 +3,7 @@
 #include "common/base/alloc.h"
 #include "common/base/file.h"
 #include "common/base/text.h"
+#include "common/cluster/settings.h"
 #include "common/config/config.h"
 #include "common/config/paths.h"
 #include "cubectl/cluster/local.h"
@@ -28,7 +29,7 @@ static const char *obstacle(enum check_needs needs)
     case NEEDS_NODE:
         if (!has_home && client_is_configured())
             return "the cluster is on other machines";
-        return local_runs("cube-nodelet") ? NULL : "this machine runs no sandboxes";
+        return cluster_runs("cube-nodelet") ? NULL : "this machine runs no sandboxes";
     case NEEDS_HOME:
         return geteuid() != 0 ? "it needs root" : has_home ? NULL : "no cluster has run here";
     case NEEDS_API:

@@ -7,6 +7,7 @@
 #include "common/base/alloc.h"
 #include "common/base/file.h"
 #include "common/base/text.h"
+#include "common/cluster/settings.h"
 #include "common/config/config.h"
 #include "common/config/layout.h"
 #include "common/config/paths.h"
@@ -52,7 +53,7 @@ static void check_daemons(struct finding *finding)
         auto_free char *restart = systemd_manages_home()
                                       ? xasprintf("run systemctl restart %s", *program)
                                       : xasprintf("run kill %d, and then cubectl up", pid);
-        if (!pid && local_runs(*program))
+        if (!pid && cluster_runs(*program))
             found_failure(finding, "run cubectl up", "%s is not running", *program);
         else if (pid && runs_replaced_program(pid))
             found_warning(finding, restart, "%s still runs the program from before an upgrade",
@@ -91,7 +92,7 @@ static void check_boot(struct finding *finding)
 
 static bool serves_clients(struct finding *finding)
 {
-    bool serves = local_runs("cube-api") || local_runs("cube-proxy");
+    bool serves = cluster_runs("cube-api") || cluster_runs("cube-proxy");
     if (!serves)
         found_nothing(finding, "this machine serves no clients");
     return serves;

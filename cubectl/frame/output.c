@@ -85,3 +85,17 @@ void output_field(const struct invocation *call, const json_t *object, const cha
     output_text(stdout, json_get_text(object, key), false);
     putchar('\n');
 }
+
+void output_add_shares(json_t *row, const char *limits)
+{
+    const char *resource;
+    json_t *used;
+    json_object_foreach (json_object_get(row, "usage"), resource, used) {
+        long long limit =
+            json_integer_value(json_object_get(json_object_get(row, limits), resource));
+        long long amount = json_integer_value(used);
+        json_object_set_new(row, resource,
+                            limit ? json_sprintf("%lld/%lld", amount, limit)
+                                  : json_sprintf("%lld", amount));
+    }
+}

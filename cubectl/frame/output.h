@@ -15,3 +15,5 @@ void output_field(const struct invocation *call, const json_t *object, const cha
 void output_json(const json_t *value);
 /* Users' text, with what could steer a terminal shown as '?'. `lines` lets newlines through. */
 void output_text(FILE *out, const char *text, bool lines);
+/* For each resource in the row's "usage", adds "USED/LIMIT" under the resource's name. */
+void output_add_shares(json_t *row, const char *limits);

@@ -75,21 +75,6 @@ static bool enable_team(struct invocation *call, struct error *err)
     return patch_team(call, json_pack("{sb}", "disabled", false), err);
 }
 
-/* Adds "USED/LIMIT" to the row for each resource, under the resource's name. */
-static void add_shares(json_t *row, const char *limits)
-{
-    const char *resource;
-    json_t *used;
-    json_object_foreach (json_object_get(row, "usage"), resource, used) {
-        long long limit =
-            json_integer_value(json_object_get(json_object_get(row, limits), resource));
-        long long amount = json_integer_value(used);
-        json_object_set_new(row, resource,
-                            limit ? json_sprintf("%lld/%lld", amount, limit)
-                                  : json_sprintf("%lld", amount));
-    }
-}
-
 static bool list_with_usage(const struct invocation *call, const char *path, const char *limits,
                             const struct column *columns, struct error *err)
 {
@@ -97,7 +82,7 @@ static bool list_with_usage(const struct invocation *call, const char *path, con
     if (!client_list(path, &rows, err))
         return false;
     for (size_t i = 0; !call->json && i < json_array_size(rows); i++)
-        add_shares(json_array_get(rows, i), limits);
+        output_add_shares(json_array_get(rows, i), limits);
     output_table(call, rows, columns);
     return true;
 }
@@ -109,15 +94,6 @@ static bool list_teams(struct invocation *call, struct error *err)
         {"MEMORY (MiB)", "memoryMB"}, {"PAUSED", "paused"},           {"BACKEND", "backend"},
         {"DISABLED", "disabled"},     {"STORAGE (MiB)", "storageMB"}, {0}};
     return list_with_usage(call, "/teams", "quota", columns, err);
-}
-
-static bool list_nodes(struct invocation *call, struct error *err)
-{
-    static const struct column columns[] = {{"NODE", "nodeID"},   {"BACKEND", "backend"},
-                                            {"READY", "ready"},   {"RUNNING", "sandboxes"},
-                                            {"CPUS", "cpus"},     {"MEMORY (MiB)", "memoryMB"},
-                                            {"PAUSED", "paused"}, {0}};
-    return list_with_usage(call, "/nodes", "capacity", columns, err);
 }
 
 /* `id` is NULL for all keys. */
@@ -203,6 +179,5 @@ const struct command team_commands[] = {
      "key create ci --team research --days 90"},
     {"key list", "", "List API keys", list_keys, key_options, NULL},
     {"key revoke", "ID", "Revoke an API key", revoke_key, key_options, NULL},
-    {"node list", "", "List nodes, with their usage and capacity", list_nodes, NULL, NULL},
     {0},
 };

@@ -7,6 +7,7 @@
 #include "common/base/cleanup.h"
 #include "common/base/isolation.h"
 #include "common/base/text.h"
+#include "common/cluster/settings.h"
 
 enum {
     LABEL_PART_MAX = 63,
@@ -68,6 +69,8 @@ bool settings_load(struct error *err)
 {
     if (!config_read("node", keys, ARRAY_SIZE(keys), &current, err))
         return false;
+    if (*cluster_settings()->name)
+        current.id = cluster_settings()->name;
     if (current.cpus == 0)
         current.cpus = (int64_t)get_nprocs() * current.cpu_overcommit;
     if (current.memory == 0)

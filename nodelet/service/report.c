@@ -3,12 +3,14 @@
 #include "common/base/alloc.h"
 #include "common/base/log.h"
 #include "common/base/random.h"
+#include "common/base/text.h"
+#include "common/cluster/member.h"
 #include "common/config/paths.h"
-#include "common/rpc/client.h"
 #include "nodelet/checkpoint/checkpoint.h"
 #include "nodelet/config/settings.h"
 #include "nodelet/sandbox/deaths.h"
 #include "nodelet/sandbox/lifecycle.h"
+#include "nodelet/service/mark.h"
 #include "nodelet/service/offer.h"
 
 enum {
@@ -16,8 +18,6 @@ enum {
     HEARTBEAT_TIMEOUT_MS = 10000,
     CONNECTION_CHECK_MS = 100,
 };
-
-static struct rpc_client *scheduler;
 
 char *report_tunnel_path(void)
 {
@@ -45,6 +45,8 @@ static Cube__NodeInfo *node_info(void)
     info.node_id = (char *)settings()->id;
     info.rpc_url = rpc_local_url("nodelet");
     info.tunnel_address = report_tunnel_path();
+    if (*cluster_settings()->address)
+        info.address = peer_address(cluster_settings()->address, cluster_settings()->node_port);
     offer_describe(&info);
     return &info;
 }
@@ -56,6 +58,7 @@ Cube__NodeReport *report_make(void)
     auto_free Cube__NodeSandbox **list = xcalloc(count + 1, sizeof(void *));
     Cube__NodeReport report = CUBE__NODE_REPORT__INIT;
     report.info = node_info();
+    report.mark = mark_current();
     report.sandboxes = list;
     const struct sandbox *sandbox;
     table_foreach (sandbox, sandbox_table()) {
@@ -85,8 +88,8 @@ static bool beat(struct error *err)
     auto_message Cube__NodeReport *report = report_make();
     auto_message Cube__NodeOrders *orders = NULL;
     const struct rpc_options options = {.timeout_ms = HEARTBEAT_TIMEOUT_MS, .read_only = true};
-    if (!rpc_call(scheduler, &cube__node_registry__descriptor, "Heartbeat", report, &orders,
-                  &options, err))
+    if (!rpc_call(member_scheduler(), &cube__node_registry__descriptor, "Heartbeat", report,
+                  &orders, &options, err))
         return false;
     deaths_forget(report->n_deaths);
     for (size_t i = 0; i < orders->n_kill_sandbox_ids; i++)
@@ -96,6 +99,7 @@ static bool beat(struct error *err)
         if (folder)
             checkpoint_discard(folder);
     }
+    mark_take(orders->mark);
     return true;
 }
 
@@ -103,7 +107,7 @@ static bool beat(struct error *err)
 static void rest(void)
 {
     int64_t deadline = deadline_after(HEARTBEAT_INTERVAL_MS);
-    while (rpc_client_connected(scheduler) && deadline_left(deadline) > 0)
+    while (rpc_client_connected(member_scheduler()) && deadline_left(deadline) > 0)
         if (deaths_await(CONNECTION_CHECK_MS))
             return;
 }
@@ -111,13 +115,15 @@ static void rest(void)
 static void beat_for_ever(void *unused)
 {
     (void)unused;
+    struct error last = {0};
     for (bool registered = false;;) {
         struct error err = {0};
         bool answered = beat(&err);
         if (answered && !registered)
             log_info("registered with the scheduler as %s", settings()->id);
-        if (!answered && registered)
+        if (!answered && !text_equal(err.message, last.message))
             log_warn("heartbeat: %s", err.message);
+        last = err;
         registered = answered;
         if (answered)
             rest();
@@ -126,11 +132,8 @@ static void beat_for_ever(void *unused)
     }
 }
 
-bool report_start(struct error *err)
+void report_start(void)
 {
-    auto_free char *url = rpc_local_url("scheduler");
-    scheduler = rpc_client_new(url, "the scheduler", err);
-    if (scheduler)
-        task_start(beat_for_ever, NULL);
-    return scheduler != NULL;
+    mark_load();
+    task_start(beat_for_ever, NULL);
 }

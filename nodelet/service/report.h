@@ -11,4 +11,4 @@ Cube__NodeSandbox report_sandbox(const struct sandbox *sandbox);
 char *report_tunnel_path(void);
 
 /* Sends heartbeats from now on, whether or not the scheduler is up, and obeys the answers. */
-bool report_start(struct error *err);
+void report_start(void);

@@ -181,6 +181,7 @@ static void serve_tunnel(int fd, void *context)
 
 bool service_listen_tunnel(struct error *err)
 {
+    tunnel_offer(dial);
     auto_free char *path = report_tunnel_path();
     int listener = stream_listen(path, err);
     if (listener >= 0)

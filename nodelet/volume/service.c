@@ -5,6 +5,7 @@
 #include "common/base/alloc.h"
 #include "common/base/file.h"
 #include "common/channel/channel.h"
+#include "common/cluster/stream.h"
 #include "common/config/layout.h"
 #include "common/config/paths.h"
 #include "nodelet/volume/files.h"
@@ -85,9 +86,9 @@ static bool close_file(void *file, struct error *err)
     return true;
 }
 
-static void serve_content(int connection, void *unused)
+static void serve_content(int connection, const struct peer *gateway, void *unused)
 {
-    (void)unused;
+    (void)gateway, (void)unused;
     struct error err;
     auto_close int fd = connection;
     auto_message Cube__VolumeOperation *operation = stream_read_message(
@@ -145,11 +146,8 @@ bool volumes_start(struct rpc_server *server, struct error *err)
     static const struct rpc_method methods[] = {
         {"Create", create}, {"Delete", destroy}, {"Locate", locate}};
     volume_images_unmount();
-    auto_free char *path = paths_in_home(SOCKET);
-    int listener = stream_listen(path, err);
-    if (listener < 0 || !layout_apply(path, err))
+    if (!cluster_stream_serve("volumes", PEER_GATEWAY, serve_content, NULL, err))
         return false;
-    stream_serve(listener, serve_content, NULL);
     rpc_server_add(server, &cube__node_volumes__descriptor, methods, ARRAY_SIZE(methods), NULL);
     return true;
 }

@@ -8,10 +8,12 @@
 #include "common/base/log.h"
 #include "common/base/text.h"
 #include "common/channel/channel.h"
+#include "common/cluster/member.h"
 #include "common/http/forward.h"
 #include "proxy/request/access.h"
 #include "proxy/request/rewrite.h"
 #include "proxy/route/directory.h"
+#include "proxy/route/standby.h"
 
 struct visit {
     struct http_exchange *exchange;
@@ -185,6 +187,20 @@ static bool carry_within_limit(struct visit *visit, const struct relay *relay, s
     return carried;
 }
 
+static bool asks_about_proxy(const struct visit *visit)
+{
+    return !*visit->address.sandbox_id &&
+           (text_equal(visit->path, "/health") || text_equal(visit->path, "/ready"));
+}
+
+static bool report_health(struct visit *visit, struct error *err)
+{
+    if (text_equal(visit->path, "/ready") &&
+        !(rpc_client_connected(member_scheduler()) && standby_ready()))
+        return refuse(visit, 503, "the scheduler is not reachable", err);
+    return http_reply(visit->exchange, 204, NULL, NULL, 0, err);
+}
+
 bool relay_handle(struct http_exchange *exchange, void *context, struct error *err)
 {
     const struct http_request *request = http_request(exchange);
@@ -197,6 +213,8 @@ bool relay_handle(struct http_exchange *exchange, void *context, struct error *e
         return add_slash(&visit, err);
     if (!*visit.address.sandbox_id && text_equal(request->method, "OPTIONS"))
         return allow_cross_origin(exchange, err);
+    if (asks_about_proxy(&visit))
+        return report_health(&visit, err);
     read_signature(&visit);
 
     bool carried = locate(&visit, err) && carry_within_limit(&visit, context, err);

@@ -4,6 +4,7 @@
 
 #include "common/base/clock.h"
 #include "common/channel/tunnel.h"
+#include "common/cluster/stream.h"
 #include "common/tls/session.h"
 
 enum {
@@ -56,16 +57,20 @@ struct http_client *destination_dial(struct destination *destination, uint16_t p
 {
     auto_message Cube__Route *route = message_copy(destination->route);
     int64_t timeout_ms = DIAL_TIMEOUT_MS * time_scale();
-    int fd = -1;
+    auto_transport struct transport *transport = NULL;
     if (!route->running)
         error_format(err, ERROR_NOT_FOUND, "sandbox %s is not running", route->sandbox_id);
     else if (!*route->tunnel_address)
         error_format(err, ERROR_UNAVAILABLE, "the sandbox's node is not connected");
     else
-        fd = tunnel_open(route->tunnel_address, route->sandbox_id, port, timeout_ms, err);
-    if (fd < 0)
+        transport = tunnel_open(route->tunnel_address, route->sandbox_id, port, timeout_ms, err);
+    /* A transport carries one TLS session, and a link already has its own. */
+    if (transport && speaks_tls(route, port) && peer_is_url(route->tunnel_address)) {
+        int fd = cluster_stream_bridge(take_pointer(&transport), err);
+        transport = fd < 0 ? NULL : transport_new(fd);
+    }
+    if (!transport)
         return NULL;
-    auto_transport struct transport *transport = transport_new(fd);
     if (speaks_tls(route, port) &&
         !tls_connect(transport, unverified_context(), "localhost", timeout_ms, err)) {
         destination_blame(port, err);

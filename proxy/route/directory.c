@@ -3,20 +3,22 @@
 #include "common/base/alloc.h"
 #include "common/base/clock.h"
 #include "common/base/table.h"
+#include "common/cluster/member.h"
 #include "common/loop/task.h"
-#include "common/rpc/client.h"
+#include "proxy/route/standby.h"
 
 enum {
     FRESH_MS = 10000,
     FORGET_MS = 600000, /* after its last use */
     SWEEP_MS = 5000,
     WAKE_TIMEOUT_MS = 120000,
+    /* For a look-up that there is a fallback for. */
+    BRIEF_TIMEOUT_MS = 2000,
     /* Each costs the scheduler a hash for every sandbox and needs no credentials. */
     SIGNER_SEARCHES_MAX = 256,
     SIGNED_PATH_MAX = 4096,
 };
 
-static struct rpc_client *scheduler;
 static struct table destinations;
 
 static void sweep(void *unused)
@@ -39,11 +41,25 @@ static void sweep(void *unused)
 
 bool directory_start(struct error *err)
 {
-    auto_free char *url = rpc_local_url("scheduler");
-    scheduler = rpc_client_new(url, "the scheduler", err);
-    if (scheduler)
-        task_start(sweep, NULL);
-    return scheduler != NULL;
+    if (!member_start(PEER_PROXY, PEER_CONTROL, err))
+        return false;
+    standby_start();
+    task_start(sweep, NULL);
+    return true;
+}
+
+/* Takes the message. */
+static struct destination *store(Cube__Route *route)
+{
+    struct destination *destination = table_get(&destinations, route->sandbox_id);
+    if (!destination) {
+        destination = xnew(struct destination);
+        table_put(&destinations, route->sandbox_id, destination);
+    }
+    message_free(destination->route);
+    destination->route = route;
+    destination->fetched_at = clock_monotonic_ms();
+    return destination;
 }
 
 /* Makes a call that returns a route, and stores that. */
@@ -52,29 +68,18 @@ static struct destination *fetch(const char *method, const void *request, int64_
 {
     Cube__Route *route = NULL;
     struct rpc_options options = {.timeout_ms = timeout_ms, .read_only = true};
-    if (!rpc_call(scheduler, &cube__routes__descriptor, method, request, &route, &options, err))
-        return NULL;
-    struct destination *destination = table_get(&destinations, route->sandbox_id);
-    if (!destination) {
-        destination = xnew(struct destination);
-        table_put(&destinations, route->sandbox_id, destination);
-    } else if (route->running && !*route->tunnel_address) {
-        /* The scheduler has restarted and not yet heard from the node. */
-        message_free(route);
-        return destination;
-    }
-    message_free(destination->route);
-    destination->route = route;
-    destination->fetched_at = clock_monotonic_ms();
-    return destination;
+    return rpc_call(member_scheduler(), &cube__routes__descriptor, method, request, &route,
+                    &options, err)
+               ? store(route)
+               : NULL;
 }
 
-static struct destination *fetch_by_id(const char *id, bool wake, struct error *err)
+static struct destination *fetch_by_id(const char *method, const char *id, int64_t timeout_ms,
+                                       struct error *err)
 {
     Cube__RouteQuery query = CUBE__ROUTE_QUERY__INIT;
     auto_free char *own_id = query.sandbox_id = xstrdup(id);
-    struct destination *destination =
-        fetch(wake ? "Wake" : "Find", &query, wake ? WAKE_TIMEOUT_MS : 0, err);
+    struct destination *destination = fetch(method, &query, timeout_ms, err);
     struct destination *known = table_get(&destinations, own_id);
     if (known && !destination && err->code == ERROR_NOT_FOUND)
         known->route->running = false;
@@ -98,16 +103,24 @@ void directory_release(struct destination *destination)
     destination->used_at = clock_monotonic_ms();
 }
 
+static struct destination *fall_back(const char *sandbox_id)
+{
+    const Cube__Route *route = standby_find(sandbox_id);
+    return route ? store(message_copy(route)) : table_get(&destinations, sandbox_id);
+}
+
 struct destination *directory_find(const char *sandbox_id, struct error *err)
 {
     struct destination *known = table_get(&destinations, sandbox_id);
-    if (known && known->route->running &&
-        (clock_monotonic_ms() - known->fetched_at < FRESH_MS || !rpc_client_connected(scheduler)))
+    bool running = known && known->route->running;
+    if (running && clock_monotonic_ms() - known->fetched_at < FRESH_MS)
         return hold(known);
-    struct destination *destination = fetch_by_id(sandbox_id, false, err);
-    if (!destination && err->code != ERROR_NOT_FOUND)
-        destination = table_get(&destinations, sandbox_id);
-    return hold(destination);
+    bool covered = running || standby_find(sandbox_id);
+    if (covered && !rpc_client_connected(member_scheduler()))
+        return hold(fall_back(sandbox_id));
+    struct destination *destination =
+        fetch_by_id("Find", sandbox_id, covered ? BRIEF_TIMEOUT_MS : 0, err);
+    return hold(destination || err->code == ERROR_NOT_FOUND ? destination : fall_back(sandbox_id));
 }
 
 struct destination *directory_find_signer(const Cube__FileSignature *url, struct error *err)
@@ -131,7 +144,8 @@ struct destination *directory_find_signer(const Cube__FileSignature *url, struct
 
 bool directory_refresh(struct destination *destination, bool wake, struct error *err)
 {
-    if (!fetch_by_id(destination->route->sandbox_id, wake, err))
+    if (!fetch_by_id(wake ? "Wake" : "Find", destination->route->sandbox_id,
+                     wake ? WAKE_TIMEOUT_MS : 0, err))
         return false;
     return destination->route->running ||
            error_set(err, ERROR_NOT_FOUND, "sandbox %s is paused", destination->route->sandbox_id);

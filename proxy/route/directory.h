@@ -1,5 +1,5 @@
 /* The cache of routes. Nothing tells it of changes: a route is fetched again when it is old or a
- * dial fails, and while the scheduler is down the routes that it holds go on working. */
+ * dial fails, and while the scheduler is down it falls back on standby.h. */
 #pragma once
 
 #include "proxy/route/destination.h"

@@ -3,18 +3,47 @@
 
 #include "common/rpc/client.h"
 #include "common/rpc/server.h"
+#include "proto/control.pb-c.h"
 #include "scheduler/node/placement.h"
 
 bool registry_start(struct rpc_server *server, struct error *err);
 
 /* Takes note of a heartbeat, and waits if the node is new or has changed. */
-bool node_heard(const Cube__NodeInfo *info, struct error *err);
+bool node_heard(const struct peer *caller, const Cube__NodeReport *report, struct error *err);
 
 /* Notes what a heartbeat says that the node has and has left. */
 void node_take_stock(const Cube__NodeReport *report);
 
 /* What the node last said of itself, to read until the next wait; or NULL. */
 const Cube__NodeInfo *node_info(const char *node);
+
+/* These are false of an unknown node. Ready: it may be given work. Lost: it has been silent for
+ * `[cluster] lost_seconds`. Local: it is the control machine's. */
+bool node_is_ready(const char *node);
+bool node_is_lost(const char *node);
+bool node_is_local(const char *node);
+bool registry_lost_any(void);
+/* The scheduler has just started, and the node's first heartbeat is still to come. */
+bool node_is_awaited(const char *node);
+
+/* Whether the node may have things that the database does not list and that are still wanted
+ * (history.h), or has yet to say. Nothing may then be deleted for being unlisted. */
+bool node_is_held(const char *node);
+/* The same for what all nodes share. */
+bool registry_holds_any(void);
+/* Ends a hold. Waits. */
+bool node_release(const char *node, struct error *err);
+/* How many sandboxes and checkpoints its last heartbeat had that the database does not list. */
+void node_note_unlisted(const char *node, size_t count);
+
+/* Until it registers again. Takes an unknown one. Waits. */
+bool node_forget(const char *node, struct error *err);
+/* Every node. The caller frees it. */
+Cube__NodeStatusList *registry_describe(void);
+
+/* How `caller` reaches a byte stream of the node, on the heap: `path` if both are on this machine,
+ * else the node's peer_url, or "" if it has none. */
+char *node_stream_address(const char *node, const struct peer *caller, const char *path);
 
 /* placement_choose among the nodes as they are now. Returns the node's id. */
 const char *node_place(const struct placement_request *request, struct error *err);

@@ -27,6 +27,10 @@ static Cube__NodeSandboxRef node_ref(const struct record *record)
 
 bool lifecycle_require_running(const struct record *record, const char *action, struct error *err)
 {
+    if (record->sandbox->lost)
+        return error_set(err, ERROR_UNAVAILABLE,
+                         "sandbox %s is lost, unless its node, %s, comes back",
+                         record->sandbox->spec->id, record->sandbox->node);
     return !record_is_paused(record) ||
            error_set(err, ERROR_CONFLICT, "sandbox %s is paused: resume it to %s",
                      record->sandbox->spec->id, action);
@@ -152,6 +156,9 @@ bool lifecycle_set_retention(struct record *record, int64_t retention_ms, struct
 
 void lifecycle_expire(struct record *record)
 {
+    /* The node may know that it was paused after this record was written. */
+    if (node_is_awaited(record->sandbox->node))
+        return;
     const Cube__Lifecycle *lifecycle = record->sandbox->lifecycle;
     struct error err;
     bool ok = lifecycle->auto_pause && !record_is_paused(record)

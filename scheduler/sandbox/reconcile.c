@@ -5,10 +5,16 @@
 #include "common/base/text.h"
 #include "scheduler/checkpoint/index.h"
 #include "scheduler/meter/meter.h"
+#include "scheduler/node/history.h"
 #include "scheduler/node/registry.h"
 #include "scheduler/sandbox/lifecycle.h"
+#include "scheduler/sandbox/lost.h"
 
 #define auto_index auto_cleanup(index_clear)
+
+enum {
+    EVICT_TIMEOUT_MS = 2000
+};
 
 static void index_clear(struct table *index)
 {
@@ -23,7 +29,7 @@ static struct table index_sandboxes(const Cube__NodeReport *report)
     return index;
 }
 
-static bool agrees(const struct record *record, const Cube__NodeSandbox *actual)
+static bool states_agree(const struct record *record, const Cube__NodeSandbox *actual)
 {
     /* Frozen processes do not outlive their host. */
     if (actual && record->sandbox->saved == CUBE__SAVED_STATE__SAVED_STATE_FROZEN &&
@@ -31,6 +37,11 @@ static bool agrees(const struct record *record, const Cube__NodeSandbox *actual)
         return false;
     return actual && record_is_paused(record) ==
                          (actual->state == CUBE__NODE_SANDBOX_STATE__NODE_STATE_PAUSED);
+}
+
+static bool agrees(const struct record *record, const Cube__NodeSandbox *actual)
+{
+    return !record->sandbox->lost && states_agree(record, actual);
 }
 
 static const struct record *record_on_node(const char *id, const char *node)
@@ -67,6 +78,12 @@ struct repair {
     const Cube__NodeReport *heartbeat;
 };
 
+static bool adopt(struct record *record, const Cube__NodeSandbox *actual, struct error *err)
+{
+    return (!record->sandbox->lost || lost_clear(record, err)) &&
+           (states_agree(record, actual) || lifecycle_adopt(record, actual, err));
+}
+
 static void repair_record(void *argument)
 {
     const struct repair *repair = argument;
@@ -77,8 +94,7 @@ static void repair_record(void *argument)
         log_warn("sandbox %s has ended: %s", id, record->lost_cause);
     }
     struct error err;
-    if (!(repair->actual ? lifecycle_adopt(record, repair->actual, &err)
-                         : record_remove(record, &err)))
+    if (!(repair->actual ? adopt(record, repair->actual, &err) : record_remove(record, &err)))
         log_error("reconcile sandbox %s: %s", id, err.message);
 }
 
@@ -120,23 +136,46 @@ static void follow_node(const Cube__NodeReport *heartbeat)
         record_unlock(repairs[i].record);
 }
 
-static bool serve_heartbeat(struct rpc_call *call, const void *message, void *context,
-                            struct error *err)
-{
-    (void)context;
-    const Cube__NodeReport *report = message;
-    if (!node_heard(report->info, err))
-        return false;
-    node_take_stock(report);
-    meter_heard(report);
-    if (!all_agree(report))
-        follow_node(report);
+struct copy {
+    struct record *record;
+    const char *node;
+};
 
-    /* Ids are known here before a node hears of them and are never used again, so however old the
-     * report is, an unknown one is unwanted. */
+static void evict(void *argument)
+{
+    auto_free struct copy *copy = argument;
+    auto_record struct record *record = copy->record;
+    Cube__NodeSandboxRef ref = CUBE__NODE_SANDBOX_REF__INIT;
+    ref.sandbox_id = record->sandbox->spec->id;
+    if (node_call(copy->node, &cube__node__descriptor, "Kill", &ref, NULL,
+                  &(struct rpc_options){.timeout_ms = EVICT_TIMEOUT_MS}, NULL))
+        log_info("removed the copy of sandbox %s that node %s had", ref.sandbox_id, copy->node);
+}
+
+/* A sandbox belongs to the node that its record names. The lock keeps it from moving to this one
+ * between the decision and the kill. */
+static void evict_copies(const Cube__NodeReport *report)
+{
+    struct task_group group = {0};
+    for (size_t i = 0; i < report->n_sandboxes; i++) {
+        struct copy copy = {table_get(record_table(), report->sandboxes[i]->sandbox_id),
+                            report->info->node_id};
+        if (copy.record && !text_equal(copy.record->sandbox->node, copy.node) &&
+            record_try_lock(copy.record))
+            task_group_start(&group, evict, xmemdup(&copy, sizeof(copy)));
+    }
+    task_group_wait(&group);
+}
+
+/* Ids are known here before a node hears of them and are never used again, so however old the
+ * report is, an unknown one is unwanted: unless the database has forgotten it. */
+static bool reply_orders(struct rpc_call *call, const Cube__NodeReport *report)
+{
+    Cube__HistoryMark mark = history_mark();
     auto_free char **sandboxes = xcalloc(report->n_sandboxes + 1, sizeof(char *));
     auto_free char **checkpoints = xcalloc(report->n_checkpoint_ids + 1, sizeof(char *));
     Cube__NodeOrders orders = CUBE__NODE_ORDERS__INIT;
+    orders.mark = &mark;
     orders.kill_sandbox_ids = sandboxes;
     orders.delete_checkpoint_ids = checkpoints;
     for (size_t i = 0; i < report->n_sandboxes; i++) {
@@ -147,7 +186,27 @@ static bool serve_heartbeat(struct rpc_call *call, const void *message, void *co
         if (!checkpoint_is_wanted(report->checkpoint_ids[i]))
             checkpoints[orders.n_delete_checkpoint_ids++] = report->checkpoint_ids[i];
     }
+    node_note_unlisted(report->info->node_id,
+                       orders.n_kill_sandbox_ids + orders.n_delete_checkpoint_ids);
+    if (node_is_held(report->info->node_id))
+        orders.n_kill_sandbox_ids = orders.n_delete_checkpoint_ids = 0;
     return rpc_reply(call, &orders);
+}
+
+static bool serve_heartbeat(struct rpc_call *call, const void *message, void *context,
+                            struct error *err)
+{
+    (void)context;
+    const Cube__NodeReport *report = message;
+    if (!node_heard(rpc_caller(call), report, err))
+        return false;
+    node_take_stock(report);
+    meter_heard(report);
+    if (!all_agree(report))
+        follow_node(report);
+    if (!node_is_held(report->info->node_id))
+        evict_copies(report);
+    return reply_orders(call, report);
 }
 
 static const struct rpc_method methods[] = {
@@ -157,6 +216,7 @@ static const struct rpc_method methods[] = {
 bool reconcile_start(struct rpc_server *server, struct error *err)
 {
     (void)err;
+    lost_start();
     rpc_server_add(server, &cube__node_registry__descriptor, methods, ARRAY_SIZE(methods), NULL);
     return true;
 }

@@ -20,6 +20,7 @@ static const char *const schema[] = {
 };
 
 static struct table by_id, by_key;
+static uint64_t revision;
 static void (*due_handler)(struct record *record);
 
 static char *repeat_key(const char *team, const char *key)
@@ -103,6 +104,7 @@ static struct record *enter(Cube__Sandbox *sandbox)
     struct record *record = xnew(struct record);
     record->sandbox = sandbox;
     record->references = 1;
+    record->revision = ++revision;
     record->alarm = evtimer_new(loop_base(), on_alarm, record);
     table_put(&by_id, sandbox->spec->id, record);
     auto_free char *key = repeat_key(sandbox->spec->team, sandbox->idempotency_key);
@@ -231,6 +233,7 @@ bool record_save_with(struct record *record, const Cube__Sandbox *next,
     charge(record, (struct usage){0});
     message_free(record->sandbox);
     record->sandbox = take_pointer(&copy);
+    record->revision = ++revision;
     charge_for_state(record);
     set_alarm(record, 0);
     return true;
@@ -254,4 +257,9 @@ bool record_remove(struct record *record, struct error *err)
 const struct table *record_table(void)
 {
     return &by_id;
+}
+
+uint64_t record_revision(void)
+{
+    return revision;
 }

@@ -11,6 +11,7 @@ struct record {
     Cube__Sandbox *sandbox; /* replaced by record_save, so take it again after a wait */
     struct task_mutex lock;
     bool removed;
+    uint64_t revision; /* record_revision() when it was last saved or loaded */
     /* For the meter: when its node last said that it ran, the event of a commit in progress that
      * ends its run, and what record_note_lost was given. */
     int64_t seen_at, closing_event;
@@ -88,3 +89,5 @@ void record_reserve(struct record *record);
 
 /* Every struct record by id, for table_foreach; those still starting too. */
 const struct table *record_table(void);
+/* Counts the saves of this run of the scheduler. */
+uint64_t record_revision(void);

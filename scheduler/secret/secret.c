@@ -8,6 +8,7 @@
 #include "common/config/paths.h"
 #include "common/loop/task.h"
 #include "common/net/placeholder.h"
+#include "scheduler/secret/grant.h"
 #include "scheduler/secret/vault.h"
 #include "scheduler/store/store.h"
 
@@ -190,6 +191,8 @@ static bool serve_reveal(struct rpc_call *call, const void *message, void *conte
 {
     (void)context;
     const Cube__SecretRevealRequest *request = message;
+    if (!grant_check(rpc_caller(call), request, err))
+        return false;
     auto_message Cube__SecretValues *reply = xnew(Cube__SecretValues);
     cube__secret_values__init(reply);
     for (size_t i = 0; i < request->n_texts; i++) {

@@ -60,6 +60,8 @@ static void keep(Cube__BuildRetention *list, struct table *seen, const char *id)
 static bool tell(const char *node, struct error *err)
 {
     task_mutex_hold(&lock);
+    if (node_is_held(node))
+        return true;
     Cube__BuildRetention empty = CUBE__BUILD_RETENTION__INIT;
     auto_message Cube__BuildRetention *list = message_copy(&empty);
     struct table seen = {0};

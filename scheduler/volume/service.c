@@ -217,10 +217,12 @@ static bool locate(struct rpc_call *call, const void *request, void *context, st
     auto_free char *node =
         read_text(SQL("SELECT node FROM volumes WHERE id = ?", volume->id), volume->id, err);
     auto_message Cube__VolumeLocation *location = NULL;
-    return node &&
-           node_call(node, &cube__node_volumes__descriptor, "Locate", volume, &location,
-                     &(struct rpc_options){.read_only = true}, err) &&
-           rpc_reply(call, location);
+    if (!node || !node_call(node, &cube__node_volumes__descriptor, "Locate", volume, &location,
+                            &(struct rpc_options){.read_only = true}, err))
+        return false;
+    auto_free char *address = node_stream_address(node, rpc_caller(call), location->socket);
+    message_set_text(&location->socket, address);
+    return rpc_reply(call, location);
 }
 
 bool volumes_resolve(Cube__Sandbox *draft, struct error *err)

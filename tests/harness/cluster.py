@@ -20,7 +20,7 @@ _ports = itertools.count(FIRST_CLUSTER_PORT, 10)
 # What cubectl env sets, which one cluster must not take from another.
 _CLIENT_VARIABLES = re.compile(r"E2B_.*|NODE_EXTRA_CA_CERTS")
 # The others are clients of the API, and run wherever the test does.
-_HOST_COMMANDS = {"up", "down", "status"}
+_HOST_COMMANDS = {"up", "join", "down", "status"}
 _inherited = {k: v for k, v in os.environ.items() if not _CLIENT_VARIABLES.fullmatch(k)}
 
 

@@ -4,9 +4,9 @@
 #include "common/base/encoding.h"
 #include "common/base/table.h"
 #include "common/base/text.h"
+#include "common/cluster/member.h"
 #include "common/http/url.h"
 #include "common/net/placeholder.h"
-#include "common/rpc/client.h"
 #include "proto/secret.pb-c.h"
 
 static struct table held;
@@ -17,22 +17,18 @@ void credentials_hold(Cube__Pair *const *secrets, size_t count)
         free(table_put(&held, secrets[i]->key, xstrdup(secrets[i]->value)));
 }
 
-static Cube__SecretValues *reveal(const char *team, Cube__NetworkText **texts, size_t count,
+static Cube__SecretValues *reveal(const struct port *port, Cube__NetworkText **texts, size_t count,
                                   struct error *err)
 {
-    static struct rpc_client *scheduler;
-    if (!scheduler) {
-        auto_free char *url = rpc_local_url("scheduler");
-        scheduler = rpc_client_new(url, "the scheduler", err);
-    }
     Cube__SecretRevealRequest request = CUBE__SECRET_REVEAL_REQUEST__INIT;
-    request.team = (char *)team;
+    request.team = (char *)port->team;
+    request.sandbox_id = (char *)port->sandbox;
     request.texts = texts;
     request.n_texts = count;
     const struct rpc_options options = {.read_only = true};
     auto_message Cube__SecretValues *reply = NULL;
-    if (!scheduler ||
-        !rpc_call(scheduler, &cube__secrets__descriptor, "Reveal", &request, &reply, &options, err))
+    if (!member_follow_node(err) || !rpc_call(member_scheduler(), &cube__secrets__descriptor,
+                                              "Reveal", &request, &reply, &options, err))
         return NULL;
     if (reply->n_values == count)
         return take_pointer(&reply);
@@ -40,14 +36,15 @@ static Cube__SecretValues *reveal(const char *team, Cube__NetworkText **texts, s
     return NULL;
 }
 
-char *credentials_reveal(const char *team, const Cube__NetworkText *text, struct error *err)
+char *credentials_reveal(const struct port *port, const Cube__NetworkText *text, struct error *err)
 {
-    auto_message Cube__SecretValues *reply = reveal(team, (Cube__NetworkText **)&text, 1, err);
+    auto_message Cube__SecretValues *reply = reveal(port, (Cube__NetworkText **)&text, 1, err);
     return reply ? xstrdup(reply->values[0]) : NULL;
 }
 
 struct filling {
-    const char *team, *host;
+    const struct port *port;
+    const char *host;
     const struct policy *policy;
     struct table values; /* by the secret's name */
     bool failed;
@@ -75,7 +72,7 @@ static const char *value_of(const char *name, void *context)
     auto_free char *reference = xasprintf(PLACEHOLDER_PREFIX "%s}", name);
     Cube__NetworkText text = CUBE__NETWORK_TEXT__INIT;
     text.text = reference;
-    value = credentials_reveal(filling->team, &text, filling->err);
+    value = credentials_reveal(filling->port, &text, filling->err);
     if (value)
         table_put(&filling->values, name, value);
     filling->failed = !value;
@@ -150,7 +147,7 @@ static void fill_query(struct filling *filling, char **target)
     }
 }
 
-static bool apply_rule(const char *team, const Cube__NetworkRule *rule,
+static bool apply_rule(const struct port *port, const Cube__NetworkRule *rule,
                        struct http_headers *headers, struct error *err)
 {
     if (!rule || rule->n_headers == 0)
@@ -158,20 +155,20 @@ static bool apply_rule(const char *team, const Cube__NetworkRule *rule,
     auto_free Cube__NetworkText **texts = xcalloc(rule->n_headers, sizeof(void *));
     for (size_t i = 0; i < rule->n_headers; i++)
         texts[i] = rule->headers[i]->value;
-    auto_message Cube__SecretValues *reply = reveal(team, texts, rule->n_headers, err);
+    auto_message Cube__SecretValues *reply = reveal(port, texts, rule->n_headers, err);
     for (size_t i = 0; reply && i < rule->n_headers; i++)
         http_headers_set(headers, rule->headers[i]->name, reply->values[i]);
     return reply != NULL;
 }
 
-bool credentials_apply(const char *team, const struct policy *policy, const char *host,
+bool credentials_apply(const struct port *port, const struct policy *policy, const char *host,
                        struct http_headers *headers, char **target, struct error *err)
 {
-    struct filling filling = {.team = team, .host = host, .policy = policy, .err = err};
+    struct filling filling = {.port = port, .host = host, .policy = policy, .err = err};
     size_t size = fill_headers(&filling, headers);
     fill_query(&filling, target);
     table_clear(&filling.values, free);
     if (size + strlen(*target) > HTTP_HEAD_MAX)
         return error_set(err, ERROR_TOO_LARGE, "with its secrets the request's head is too long");
-    return !filling.failed && apply_rule(team, policy_rule(policy, host), headers, err);
+    return !filling.failed && apply_rule(port, policy_rule(policy, host), headers, err);
 }

@@ -4,15 +4,16 @@
 
 #include "common/http/headers.h"
 #include "vswitch/policy/policy.h"
+#include "vswitch/port/port.h"
 
 /* For a switch with no scheduler: placeholders are filled from these, by name. */
 void credentials_hold(Cube__Pair *const *secrets, size_t count);
 
 /* Waits. The value on the heap, or NULL. */
-char *credentials_reveal(const char *team, const Cube__NetworkText *text, struct error *err);
+char *credentials_reveal(const struct port *port, const Cube__NetworkText *text, struct error *err);
 
 /* Waits. For a request to `host`: replaces the placeholders that are meant for that host, in header
  * values, Basic credentials and query values, and then sets the headers of its rule. *target is on
  * the heap, and may be replaced. */
-bool credentials_apply(const char *team, const struct policy *policy, const char *host,
+bool credentials_apply(const struct port *port, const struct policy *policy, const char *host,
                        struct http_headers *headers, char **target, struct error *err);

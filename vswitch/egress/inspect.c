@@ -47,8 +47,8 @@ static bool forward(struct http_exchange *exchange, struct inspection *inspectio
     auto_free char *target =
         xasprintf("%s%s%s", request->path, strchr(request->target, '?') ? "?" : "", request->query);
     http_headers_pass_on(&headers, &request->headers);
-    if (inspection->tls && !credentials_apply(relayed->port->team, policy, relayed->route.name,
-                                              &headers, &target, err))
+    if (inspection->tls &&
+        !credentials_apply(relayed->port, policy, relayed->route.name, &headers, &target, err))
         return false;
     if (relayed->cut)
         return error_set(err, ERROR_CANCELLED, "the connection was ended");

@@ -168,7 +168,7 @@ static struct transport *make_plain(struct transport *secured, struct error *err
     return transport_new(pair[1]);
 }
 
-static struct transport *connect_through(const Cube__NetworkProxy *proxy, const char *team,
+static struct transport *connect_through(const Cube__NetworkProxy *proxy, const struct port *owner,
                                          const struct route *route, struct error *err)
 {
     struct hop hop;
@@ -177,7 +177,7 @@ static struct transport *connect_through(const Cube__NetworkProxy *proxy, const 
         return NULL;
     text_copy(hop.username, sizeof(hop.username), proxy->username);
     if (proxy->password) {
-        auto_free char *password = credentials_reveal(team, proxy->password, err);
+        auto_free char *password = credentials_reveal(owner, proxy->password, err);
         if (!password)
             return NULL;
         text_copy(hop.password, sizeof(hop.password), password);
@@ -199,5 +199,5 @@ struct transport *route_connect(const struct port *owner, const struct route *ro
 {
     auto_policy struct policy *policy = policy_hold(owner->policy);
     const Cube__NetworkProxy *proxy = policy->source->proxy;
-    return proxy ? connect_through(proxy, owner->team, route, err) : connect_any(route, err);
+    return proxy ? connect_through(proxy, owner, route, err) : connect_any(route, err);
 }

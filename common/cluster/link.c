@@ -1,0 +1,218 @@
+#include "common/cluster/link.h"
+
+#include "common/base/alloc.h"
+#include "common/base/clock.h"
+#include "common/base/log.h"
+#include "common/base/table.h"
+#include "common/base/text.h"
+#include "common/cluster/dial.h"
+#include "common/cluster/settings.h"
+#include "common/cluster/watch.h"
+#include "common/cluster/wire.h"
+#include "common/http/tcp.h"
+#include "common/loop/stream.h"
+#include "common/tls/session.h"
+#include "proto/cluster.pb-c.h"
+
+enum {
+    VERSION = 1,
+    OPEN_SIZE_MAX = 256,
+    GREETING_TIMEOUT_MS = 10000,
+    /* Connections that have not proved who they are. */
+    STRANGERS_MAX = 1024,
+};
+
+struct offer {
+    unsigned roles;
+    link_handler *handle;
+    void *context;
+};
+
+static SSL_CTX *context;
+static link_judge *judge;
+static struct table offers;
+static size_t strangers;
+
+void link_set_identity(const struct identity *identity)
+{
+    SSL_CTX *next = tls_mutual_context();
+    /* The authority is sent too, for a machine that knows only its fingerprint. */
+    if (!SSL_CTX_use_certificate(next, identity->own.x509) ||
+        !SSL_CTX_use_PrivateKey(next, identity->own.key) ||
+        !SSL_CTX_add1_chain_cert(next, identity->authority) ||
+        !X509_STORE_add_cert(SSL_CTX_get_cert_store(next), identity->authority))
+        abort();
+    SSL_CTX_free(context);
+    context = next;
+}
+
+void link_set_judge(link_judge *function)
+{
+    judge = function;
+}
+
+void link_review(void)
+{
+    watch_review(judge);
+}
+
+void link_offer(const char *service, unsigned roles, link_handler *handle, void *argument)
+{
+    struct offer offer = {roles, handle, argument};
+    free(table_put(&offers, service, xmemdup(&offer, sizeof(offer))));
+}
+
+/* After a handshake, which has verified the certificate if there is one. */
+static bool identify(struct transport *link, struct peer *peer, struct error *err)
+{
+    const X509 *x509 = SSL_get0_peer_certificate(tls_session(link));
+    *peer = (struct peer){.role = PEER_STRANGER};
+    if (x509 && !identity_subject(x509, peer))
+        return error_set(err, ERROR_FORBIDDEN, "the certificate is not a daemon's");
+    watch_add(link, peer);
+    return true;
+}
+
+static bool is_welcome(const struct peer *peer, struct error *err)
+{
+    return peer->role == PEER_STRANGER || !judge || judge(peer, err);
+}
+
+static const struct offer *find_offer(const Cube__LinkOpen *open, const struct peer *peer,
+                                      struct error *err)
+{
+    const struct offer *offer = table_get(&offers, open->service);
+    if (open->version != VERSION)
+        error_format(err, ERROR_UNSUPPORTED, "this daemon speaks version %d, not %u", VERSION,
+                     open->version);
+    else if (!offer || !(offer->roles & peer->role))
+        error_format(err, ERROR_FORBIDDEN, "'%s' is not offered to a %s", open->service,
+                     peer_role_name(peer->role));
+    else if (is_welcome(peer, err))
+        return offer;
+    return NULL;
+}
+
+static const struct offer *greet(struct transport *link, struct peer *peer, struct error *err)
+{
+    int64_t timeout_ms = GREETING_TIMEOUT_MS * time_scale();
+    if (!tls_accept(link, context, timeout_ms, err) || !identify(link, peer, err))
+        return NULL;
+    auto_message Cube__LinkOpen *open =
+        wire_read_message(link, &cube__link_open__descriptor, OPEN_SIZE_MAX, timeout_ms, err);
+    if (!open)
+        return NULL;
+    const struct offer *offer = find_offer(open, peer, err);
+    return wire_write_reply(link, NULL, offer ? NULL : err, timeout_ms) ? offer : NULL;
+}
+
+static void accept_link(int fd, void *unused)
+{
+    (void)unused;
+    auto_transport struct transport *link = transport_new(fd);
+    if (!context || strangers >= STRANGERS_MAX)
+        return;
+    char from[TCP_ADDRESS_SIZE];
+    tcp_peer(fd, from);
+    struct peer peer = {.role = PEER_STRANGER};
+    struct error err = {0};
+    strangers++;
+    const struct offer *offer = greet(link, &peer, &err);
+    bool proved = peer.role != PEER_STRANGER;
+    strangers -= proved;
+    if (offer)
+        offer->handle(link, &peer, offer->context);
+    else
+        log_debug("refused a connection from %s: %s", from, err.message);
+    strangers -= !proved;
+}
+
+bool link_listen(int64_t port, struct error *err)
+{
+    auto_free char *address = peer_address(cluster_settings()->bind, port);
+    int fd = tcp_listen(address, err);
+    if (fd >= 0)
+        stream_serve(fd, accept_link, NULL);
+    return fd >= 0;
+}
+
+static struct transport *reach(const char *address, SSL_CTX *const *tls, int64_t deadline,
+                               struct error *err)
+{
+    int fd = dial_address(address, deadline_left(deadline), err);
+    auto_transport struct transport *link = fd < 0 ? NULL : transport_new(fd);
+    /* Only now is *tls read, since a renewal may have replaced it during the wait. */
+    return link && tls_connect_mutual(link, *tls, deadline_left(deadline), err)
+               ? take_pointer(&link)
+               : NULL;
+}
+
+static bool check_answerer(struct transport *link, const struct peer *wanted, struct error *err)
+{
+    struct peer peer;
+    if (!identify(link, &peer, err))
+        return false;
+    if (peer.role != wanted->role || !text_equal(peer.name, wanted->name))
+        return error_set(err, ERROR_FORBIDDEN, "%s %s answered in place of %s %s",
+                         peer_role_name(peer.role), peer.name, peer_role_name(wanted->role),
+                         wanted->name);
+    return is_welcome(&peer, err);
+}
+
+static struct transport *open_with(SSL_CTX *const *tls, const char *url, const char *service,
+                                   int64_t timeout_ms, struct error *err)
+{
+    int64_t deadline = deadline_after(timeout_ms);
+    struct peer wanted;
+    const char *address = peer_url_parse(url, &wanted, err);
+    if (!address)
+        return NULL;
+    Cube__LinkOpen open = CUBE__LINK_OPEN__INIT;
+    open.version = VERSION;
+    open.service = (char *)service;
+    struct error cause = {0};
+    auto_transport struct transport *link = reach(address, tls, deadline, &cause);
+    bool asked = link && check_answerer(link, &wanted, &cause) &&
+                 wire_write_message(link, &open, deadline_left(deadline), &cause);
+    if (asked && wire_read_reply(link, NULL, NULL, deadline_left(deadline), &cause))
+        return take_pointer(&link);
+    /* With no errno, which callers could take for that of a port in a sandbox. */
+    error_format(err, asked && cause.code == ERROR_FORBIDDEN ? cause.code : ERROR_UNAVAILABLE, "%s",
+                 cause.message);
+    return NULL;
+}
+
+struct transport *link_open(const char *url, const char *service, int64_t timeout_ms,
+                            struct error *err)
+{
+    if (!context)
+        error_format(err, ERROR_UNAVAILABLE, "this daemon has no certificate of the cluster's yet");
+    else if (X509_cmp_current_time(X509_get0_notAfter(SSL_CTX_get0_certificate(context))) < 0)
+        error_format(err, ERROR_FORBIDDEN, "this machine's certificate has expired; join it again");
+    else
+        return open_with(&context, url, service, timeout_ms, err);
+    return NULL;
+}
+
+/* Trusts the one certificate of those sent that has the fingerprint, and verifies as usual. */
+static int verify_pinned(X509_STORE_CTX *verification, void *fingerprint)
+{
+    STACK_OF(X509) *sent = X509_STORE_CTX_get0_untrusted(verification);
+    for (int i = 0; i < sk_X509_num(sent); i++) {
+        char found[DIGEST_TEXT_SIZE];
+        identity_fingerprint(sk_X509_value(sent, i), found);
+        if (text_equal(found, fingerprint))
+            X509_STORE_add_cert(X509_STORE_CTX_get0_store(verification), sk_X509_value(sent, i));
+    }
+    return X509_verify_cert(verification) > 0;
+}
+
+struct transport *link_open_pinned(const char *url, const char *fingerprint, const char *service,
+                                   int64_t timeout_ms, struct error *err)
+{
+    SSL_CTX *pinned = tls_mutual_context();
+    SSL_CTX_set_cert_verify_callback(pinned, verify_pinned, (void *)fingerprint);
+    struct transport *link = open_with(&pinned, url, service, timeout_ms, err);
+    SSL_CTX_free(pinned);
+    return link;
+}

@@ -1,0 +1,18 @@
+/* A node's, gateway's or proxy's part in its cluster: its connection to the scheduler and, if the
+ * cluster has several machines, its identity, which it renews, and the list of revoked machines. */
+#pragma once
+
+#include "common/cluster/settings.h"
+#include "common/rpc/client.h"
+
+/* After cluster_settings_load. On a joined machine it reads HOME/cluster/ROLE. On the control
+ * machine the identity stays in memory, and is issued for `name`. May wait. */
+bool member_start(enum peer_role role, const char *name, struct error *err);
+/* For a daemon that works for this machine's node and leaves its upkeep to the nodelet. Call it
+ * before each use of member_scheduler, to take up a renewal. */
+bool member_follow_node(struct error *err);
+
+/* After either. Never NULL, and never freed. */
+struct rpc_client *member_scheduler(void);
+/* For cluster_stream_open: the scheduler's peer_url, or NULL on the control machine. */
+const char *member_scheduler_url(void);

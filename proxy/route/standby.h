@@ -1,0 +1,13 @@
+/* The routes of all running sandboxes, at most about a second old, for when the scheduler is down.
+ * It may also have some that have ended. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "proto/route.pb-c.h"
+
+void standby_start(void);
+/* To read until the next wait; or NULL. */
+const Cube__Route *standby_find(const char *sandbox_id);
+/* Whether it has been filled. */
+bool standby_ready(void);
