@@ -11,7 +11,7 @@ _running = []
 
 
 def pytest_addoption(parser):
-    parser.addoption("--backend", default="container", choices=["container", "microvm"])
+    parser.addoption("--backend", default="container", choices=["container", "gvisor", "microvm"])
     parser.addoption("--sanitize", action="store_true", help="use the ASan and UBSan build")
     parser.addoption("--thorough", action="store_true", help="leave out nothing for being slow")
     parser.addoption("--on-host", action="store_true", help="only the tests marked on_host")
@@ -42,6 +42,9 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         limit = 1800 if item.get_closest_marker("slow") else 300
         item.add_marker(pytest.mark.timeout(scaled(limit)))
+        for gap in item.iter_markers("not_on"):
+            if gap.args[0] == config.option.backend:
+                item.add_marker(pytest.mark.skip("not on {}: {}".format(*gap.args)))
         for only in item.iter_markers("only"):
             if only.args[0] != config.option.backend:
                 why = only.kwargs.get("why") or only.args[1]

@@ -4,7 +4,7 @@
 root=$(dirname "$(dirname "$(realpath "${BASH_SOURCE[0]}")")")
 export CUBE_CACHE=${CUBE_CACHE:-$HOME/.cache/cubicle}
 tools=$CUBE_CACHE/tools
-export PATH=$tools/python/bin:$tools/node/node_modules/.bin:$PATH:/usr/sbin:/sbin
+export PATH=$tools/bin:$tools/python/bin:$tools/node/node_modules/.bin:$PATH:/usr/sbin:/sbin
 export PYTHONPYCACHEPREFIX=$tools/pycache
 export LSAN_OPTIONS=suppressions=$root/tests/leaks.supp:print_suppressions=0
 [ -e "$root/tests/node_modules" ] || ln -sfn "$tools/js/node_modules" "$root/tests/node_modules"

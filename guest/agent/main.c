@@ -6,21 +6,23 @@
 
 #include "common/base/log.h"
 #include "common/base/text.h"
+#include "common/channel/gvisor.h"
 #include "common/loop/loop.h"
+#include "common/loop/stream.h"
 #include "common/loop/task.h"
 #include "guest/agent/control/listener.h"
 #include "guest/agent/process/spawn.h"
 #include "guest/agent/system/machine.h"
 #include "guest/agent/system/network.h"
 
-#define USAGE "usage: cube-agent --listen FD | --layers DEVICE,... --disk DEVICE"
+#define USAGE "usage: cube-agent --listen FD | --socket PATH | --layers DEVICE,... --disk DEVICE"
 
 enum {
     DESCRIPTORS_WANTED = 65536
 };
 
 struct arguments {
-    const char *layers, *disk;
+    const char *layers, *disk, *socket;
     int64_t listener;
 };
 
@@ -28,6 +30,7 @@ static bool parse_arguments(int argc, char **argv, struct arguments *arguments, 
 {
     static const struct option options[] = {
         {"listen", required_argument, NULL, 'l'},
+        {"socket", required_argument, NULL, 's'},
         {"layers", required_argument, NULL, 'L'},
         {"disk", required_argument, NULL, 'd'},
         {0},
@@ -35,14 +38,15 @@ static bool parse_arguments(int argc, char **argv, struct arguments *arguments, 
     for (int option; (option = getopt_long(argc, argv, "", options, NULL)) != -1;) {
         if (option == 'L')
             arguments->layers = optarg;
+        else if (option == 's')
+            arguments->socket = optarg;
         else if (option == 'd')
             arguments->disk = optarg;
         else if (option != 'l' || !text_to_int(optarg, 3, INT32_MAX, &arguments->listener))
             return error_set(err, ERROR_INVALID, USAGE);
     }
-    bool container = arguments->listener >= 0 && !arguments->layers && !arguments->disk;
-    bool machine = arguments->listener < 0 && arguments->layers && arguments->disk;
-    if (!container && !machine)
+    int ways = (arguments->listener >= 0) + !!arguments->socket + !!arguments->layers;
+    if (ways != 1 || !arguments->layers != !arguments->disk)
         return error_set(err, ERROR_INVALID, USAGE);
     return getpid() == 1 || error_set(err, ERROR_INVALID, "it runs only as pid 1 of a sandbox");
 }
@@ -69,6 +73,10 @@ static void raise_descriptor_limit(void)
 static int open_listener(const struct arguments *arguments, struct error *err)
 {
     int fd = (int)arguments->listener;
+    if (arguments->socket) {
+        rmdir(GVISOR_TMP_MARK);
+        return stream_listen(arguments->socket, err);
+    }
     if (fd < 0)
         return machine_boot(arguments->layers, arguments->disk, err) ? listener_open_vsock(err)
                                                                      : -1;

@@ -74,7 +74,7 @@ struct backend {
     int (*open_changes)(const struct machine *machine, struct error *err);
 };
 
-extern const struct backend backend_microvm, backend_container;
+extern const struct backend backend_microvm, backend_gvisor, backend_container;
 
 /* Picks the node's own backend by name, or for "auto" microvm if its probe passes and else
  * container. */

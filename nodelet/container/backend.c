@@ -1,4 +1,4 @@
-/* The container backend. A container's folder, like a checkpoint's, holds "disk", "layer.N" and the
+/* The container and gvisor backends, which differ in their OCI runtime. A container's folder, like a checkpoint's, holds "disk", "layer.N" and the
  * record "container". */
 #include "nodelet/backend/backend.h"
 
@@ -15,6 +15,7 @@
 #include "common/loop/process.h"
 #include "common/loop/stream.h"
 #include "nodelet/container/disk.h"
+#include "nodelet/container/gvisor.h"
 #include "nodelet/container/helper.h"
 #include "nodelet/container/loop.h"
 #include "nodelet/machine/cgroup.h"
@@ -32,6 +33,7 @@ struct container {
     /* An adopted container has neither of these: its own mounts keep its devices. */
     struct loop_device *layers[MACHINE_LAYERS_MAX];
     int console;
+    size_t mount_count;
 };
 
 /* The arguments of work that runs on a worker. */
@@ -44,9 +46,9 @@ struct job {
     uint64_t size;
 };
 
-static bool probe(struct error *err)
+static bool probe_with(const char *runtime, struct error *err)
 {
-    static const char *const programs[][2] = {{"crun", "crun"}, {"mke2fs", "e2fsprogs"}};
+    const char *const programs[][2] = {{runtime, runtime}, {"mke2fs", "e2fsprogs"}};
     if (geteuid() != 0)
         return error_set(err, ERROR_FORBIDDEN, "it mounts file systems, so run it as root");
     for (size_t i = 0; i < ARRAY_SIZE(programs); i++)
@@ -56,6 +58,26 @@ static bool probe(struct error *err)
     if (!file_exists("/dev/loop-control"))
         return error_set(err, ERROR_UNSUPPORTED, "there are no loop devices; run `modprobe loop`");
     return true;
+}
+
+static bool probe(struct error *err)
+{
+    return probe_with("crun", err);
+}
+
+static bool probe_gvisor(struct error *err)
+{
+    return probe_with(GVISOR_PROGRAM, err) && gvisor_probe(err);
+}
+
+static bool is_gvisor(const struct machine *machine)
+{
+    return machine->backend == &backend_gvisor;
+}
+
+static char *runtime_root_of(const struct machine *machine)
+{
+    return is_gvisor(machine) ? xasprintf("%s/runtime", machine->folder) : paths_in_home("node/runtime");
 }
 
 static struct container *container_new(struct machine *machine)
@@ -141,13 +163,13 @@ static pid_t start_helper(const struct machine *machine, const int *fds, size_t 
                           struct error *err)
 {
     const struct container *container = machine->backend_state;
-    auto_free char *runtime_root = paths_in_home("node/runtime");
+    auto_free char *runtime_root = runtime_root_of(machine);
     auto_free char *agent = paths_program("cube-agent");
     /* What is in /dev/shm cannot be reclaimed, so it must never be all of the memory. */
     auto_free char *shared_size = xasprintf("size=%um", machine->resources.memory_mb / 2);
     char loops[MACHINE_LAYERS_MAX + 1][NUMBER_SIZE];
     const char *argv[MACHINE_LAYERS_MAX + 9] = {
-        OWN_PROGRAM, HELPER_OPTION, "launch", runtime_root, machine->id, agent, shared_size};
+        OWN_PROGRAM, HELPER_OPTION, machine->backend->name, runtime_root, machine->id, agent, shared_size};
     for (size_t i = 0; i <= container->record.layer_count; i++) {
         text_format(loops[i], NUMBER_SIZE, "%d",
                     i ? container->layers[i - 1]->number : (int)container->record.loop_number);
@@ -190,7 +212,10 @@ static bool launch(struct machine *machine, struct error *err)
     int64_t pid;
     if (!text || !text_to_int(text_trim(text), 2, INT_MAX, &pid))
         return error_set(err, ERROR_INTERNAL, "the runtime gave no pid");
-    return machine_set_process(machine, (pid_t)pid, err);
+    auto_free char *runtime_root = runtime_root_of(machine);
+    return network_add_veth(machine->id, (pid_t)pid, err) &&
+           (is_gvisor(machine) ? gvisor_start(machine, runtime_root, (pid_t)pid, err)
+                               : machine_set_process(machine, (pid_t)pid, err));
 }
 
 static bool start(struct machine *machine, const struct machine_source *source, struct error *err)
@@ -212,8 +237,7 @@ static bool start(struct machine *machine, const struct machine_source *source, 
             return false;
     }
     return stored_save(machine->folder, "container", &container->record, STORED_VOLATILE, err) &&
-           open_console(machine, container, err) && launch(machine, err) &&
-           network_add_veth(machine->id, machine->pid, err);
+           open_console(machine, container, err) && launch(machine, err);
 }
 
 static bool adopt(struct machine *machine, struct error *err)
@@ -295,6 +319,15 @@ static bool checkpoint(struct machine *machine, const struct checkpoint_request 
     return saved;
 }
 
+static bool mount_through_gofer(struct machine *machine, const Cube__NodeMount *mount, struct error *err)
+{
+    struct container *container = machine->backend_state;
+    size_t number = container->mount_count++;
+    Cube__NodeMount outside = *mount;
+    auto_free char *place = outside.guest_path = gvisor_mount_place(number);
+    return helper_mount(machine, &outside, err) && gvisor_bind(machine, number, mount, err);
+}
+
 const struct backend backend_container = {
     .name = "container",
     .shares_kernel = true,
@@ -305,5 +338,22 @@ const struct backend backend_container = {
     .checkpoint = checkpoint,
     .proceed = proceed,
     .mount = helper_mount,
+    .open_changes = open_changes,
+};
+
+/* The sentry's own memory and threads count against the machine, and it does not survive a refusal
+ * of either. */
+const struct backend backend_gvisor = {
+    .name = "gvisor",
+    .shares_kernel = true,
+    .memory_overhead_mb = 128,
+    .process_limit = 4096,
+    .probe = probe_gvisor,
+    .start = start,
+    .adopt = adopt,
+    .release = release,
+    .checkpoint = checkpoint,
+    .proceed = proceed,
+    .mount = mount_through_gofer,
     .open_changes = open_changes,
 };

@@ -13,10 +13,14 @@ enum {
 
 /* `argv` starts after HELPER_OPTION, and is one of:
  *
- *   launch RUNTIME-ROOT ID AGENT SHM-SIZE DISK-LOOP LAYER-LOOP...
+ *   container|gvisor RUNTIME-ROOT ID AGENT SHM-SIZE DISK-LOOP LAYER-LOOP...
  *     In the machine's folder. Descriptor 3 is the agent's listening socket, and those that follow
- *     are the cgroup's doors. Mounts the root in a namespace of its own and becomes the OCI
- * runtime, which leaves the pid of the container's first process in HELPER_PID_FILE.
+ *     are the cgroup's doors. Mounts the root in a namespace of its own and becomes that
+ *     backend's OCI runtime, which leaves the pid of the container's first process in
+ *     HELPER_PID_FILE.
+ *
+ *   start RUNTIME-ROOT ID SENTRY-PID
+ *     For gvisor, whose launch leaves the container waiting.
  *
  *   mount PID HOST-PATH GUEST-PATH ro|rw
  *     Descriptor 3 is a pidfd of the container's first process. */

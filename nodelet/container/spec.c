@@ -22,12 +22,14 @@ const char *spec_seccomp_text(size_t *size)
     return seccomp_text;
 }
 
-bool spec_write(const char *path, const char *shared_size, struct error *err)
+json_t *spec_make(const char *shared_size, struct error *err)
 {
     auto_json json_t *spec = spec_load();
     json_t *seccomp = json_loadb(seccomp_text, sizeof seccomp_text, JSON_DISABLE_EOF_CHECK, NULL);
-    if (json_object_set_new(json_object_get(spec, "linux"), "seccomp", seccomp) < 0)
-        return error_set(err, ERROR_INTERNAL, "the built-in container configuration is not valid");
+    if (json_object_set_new(json_object_get(spec, "linux"), "seccomp", seccomp) < 0) {
+        error_format(err, ERROR_INTERNAL, "the built-in container configuration is not valid");
+        return NULL;
+    }
 
     json_t *capabilities = json_object_get(json_object_get(spec, "process"), "capabilities");
     json_t *granted = json_object_get(capabilities, "bounding");
@@ -39,7 +41,5 @@ bool spec_write(const char *path, const char *shared_size, struct error *err)
     json_array_foreach (json_object_get(spec, "mounts"), index, mount)
         if (text_equal(json_get_text(mount, "destination"), "/dev/shm"))
             json_array_append_new(json_object_get(mount, "options"), json_string(shared_size));
-    if (json_dump_file(spec, path, JSON_COMPACT) < 0)
-        return error_from_errno(err, "write %s", path);
-    return true;
+    return take_pointer(&spec);
 }

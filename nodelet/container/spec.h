@@ -11,7 +11,7 @@
 #define SPEC_STAGE "/sys/fs/cgroup"
 
 /* `shared_size` is the mount option that limits /dev/shm: "size=256m". */
-bool spec_write(const char *path, const char *shared_size, struct error *err);
+json_t *spec_make(const char *shared_size, struct error *err);
 
 /* The two files as they are, for a container that is started with no runtime. */
 json_t *spec_load(void);

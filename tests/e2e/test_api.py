@@ -99,7 +99,7 @@ def test_a_bad_list_parameter_is_named(team):
 
 
 def test_a_backend_that_no_node_has_is_refused_not_replaced(team, backend):
-    other = {"container": "microvm", "microvm": "container"}[backend]
+    other = "container" if backend == "microvm" else "microvm"
     team.refused(400, other, "POST", "/v2/sandboxes", {"templateID": "base", "backend": other})
 
 

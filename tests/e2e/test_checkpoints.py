@@ -39,7 +39,7 @@ def box(team):
 
 @pytest.fixture
 def snapshot_keeps(backend):
-    return {"microvm": "memory", "container": "files"}[backend]
+    return "memory" if backend == "microvm" else "files"
 
 
 @pytest.mark.lab
@@ -48,7 +48,7 @@ def test_every_file_written_before_each_pause_is_there_after_every_resume(team, 
     for count in range(1, 4):
         box.files.write(f"kept/{count}", str(count))
         reply = team.send("POST", f"/sandboxes/{box.sandbox_id}/pause")
-        kept = {"microvm": "memory", "container": "frozen"}[backend]
+        kept = "memory" if backend == "microvm" else "frozen"
         assert reply.headers["Cube-Saved-State"] == kept
         assert not box.is_running()
         attach(team, box.sandbox_id)

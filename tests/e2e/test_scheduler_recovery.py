@@ -119,7 +119,7 @@ def test_down_keeps_only_paused_sandboxes_and_a_lost_admin_key_is_replaced(api, 
     assert small.key != old_key
     Api(small, old_key).refused(401, "revoked", "GET", "/teams")
     wait_until(lambda: api.state(ended) is None)
-    kept = {"microvm": "memory", "container": "files"}[backend]
+    kept = "memory" if backend == "microvm" else "files"
     wait_until(lambda: api.call("GET", f"/sandboxes/{paused}")["savedState"] == kept)
     assert attach(api, paused).is_running()
 

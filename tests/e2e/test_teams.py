@@ -109,7 +109,7 @@ def test_the_request_rate_is_limited(operator):
 
 
 def test_a_team_that_requires_another_backend_gets_nothing(operator, backend):
-    other = {"container": "microvm", "microvm": "container"}[backend]
+    other = "container" if backend == "microvm" else "microvm"
     client = operator.new_team(backend=other)
     client.refused(400, f"requires the {other} backend", "POST", "/v2/sandboxes", BASE)
     client.refused(403, f"only the {other}", "POST", "/v2/sandboxes", BASE | {"backend": backend})

@@ -160,6 +160,17 @@ static bool find_program(struct launch *launch, struct error *err)
     return error_set(err, ERROR_INVALID, "cannot start '%s': no such program in PATH", name);
 }
 
+static int open_slave(int master)
+{
+    int flags = O_RDWR | O_NOCTTY | O_CLOEXEC, slave = ioctl(master, TIOCGPTPEER, flags);
+    unsigned number;
+    /* gVisor opens it only by name. */
+    if (slave >= 0 || errno != ENOTTY || ioctl(master, TIOCGPTN, &number) < 0)
+        return slave;
+    auto_free char *path = xasprintf("/dev/pts/%u", number);
+    return open(path, flags | O_NOFOLLOW);
+}
+
 static bool open_terminal(struct launch *launch)
 {
     int unlock = 0;
@@ -167,24 +178,37 @@ static bool open_terminal(struct launch *launch)
     if (master < 0 || ioctl(master, TIOCSPTLCK, &unlock) < 0 ||
         ioctl(master, TIOCSWINSZ, launch->request->terminal) < 0)
         return false;
-    int slave = launch->theirs[0] = ioctl(master, TIOCGPTPEER, O_RDWR | O_NOCTTY | O_CLOEXEC);
+    int slave = launch->theirs[0] = open_slave(master);
     return slave >= 0 && fchown(slave, launch->request->account->uid, (gid_t)-1) == 0 &&
            (launch->theirs[1] = fcntl(slave, F_DUPFD_CLOEXEC, 0)) >= 0 &&
            (launch->theirs[2] = fcntl(slave, F_DUPFD_CLOEXEC, 0)) >= 0 &&
            (launch->ours[1] = fcntl(master, F_DUPFD_CLOEXEC, 0)) >= 0;
 }
 
+/* Opening /dev/stdout opens the pipe anew, which only its owner may. */
+static bool make_pipe_for(const struct account *account, int ends[2])
+{
+    if (pipe2(ends, O_CLOEXEC) < 0)
+        return false;
+    if (fchown(ends[0], account->uid, account->gid) == 0)
+        return true;
+    /* gVisor's pipes keep their maker as owner. The bare call changes this thread alone. */
+    close(ends[0]);
+    close(ends[1]);
+    bool made = syscall(SYS_setresuid, -1, account->uid, -1) == 0 && pipe2(ends, O_CLOEXEC) == 0;
+    if (syscall(SYS_setresuid, -1, 0, -1) < 0)
+        abort();
+    return made;
+}
+
 static bool open_pipe(struct launch *launch, int stream)
 {
-    const struct account *account = launch->request->account;
     int ends[2];
-    if (pipe2(ends, O_CLOEXEC) < 0)
+    if (!make_pipe_for(launch->request->account, ends))
         return false;
     launch->ours[stream] = ends[stream == STDIN_FILENO];
     launch->theirs[stream] = ends[stream != STDIN_FILENO];
-    /* Opening /dev/stdout opens the pipe anew, which only its owner may. */
-    return fcntl(launch->ours[stream], F_SETFL, O_NONBLOCK) == 0 &&
-           fchown(ends[0], account->uid, account->gid) == 0;
+    return fcntl(launch->ours[stream], F_SETFL, O_NONBLOCK) == 0;
 }
 
 static bool open_socket(struct launch *launch)

@@ -7,6 +7,7 @@
 
 #include "common/base/cleanup.h"
 #include "common/base/text.h"
+#include "common/net/interface.h"
 
 #define UPLINK "eth0"
 
@@ -15,22 +16,10 @@ struct uplink {
     uint32_t mtu;
 };
 
-static bool bring_up(int fd, const char *name)
-{
-    struct ifreq request = {0};
-    text_copy(request.ifr_name, sizeof(request.ifr_name), name);
-    if (ioctl(fd, SIOCGIFFLAGS, &request) < 0)
-        return false;
-    if (request.ifr_flags & IFF_UP)
-        return true;
-    request.ifr_flags |= IFF_UP;
-    return ioctl(fd, SIOCSIFFLAGS, &request) == 0;
-}
-
 bool network_start_loopback(struct error *err)
 {
     auto_close int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-    return (fd >= 0 && bring_up(fd, "lo")) || error_from_errno(err, "bring loopback up");
+    return (fd >= 0 && interface_raise(fd, "lo")) || error_from_errno(err, "bring loopback up");
 }
 
 static void fill_address(struct sockaddr *out, struct in_addr address)
@@ -72,7 +61,7 @@ bool network_configure(const Cube__AgentNetwork *network, struct error *err)
     auto_close int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
     if (fd < 0 || (wanted.mtu && ioctl(fd, SIOCSIFMTU, &mtu) < 0) ||
         !set_address(fd, SIOCSIFADDR, wanted.address) ||
-        !set_address(fd, SIOCSIFNETMASK, wanted.mask) || !bring_up(fd, UPLINK) ||
+        !set_address(fd, SIOCSIFNETMASK, wanted.mask) || !interface_raise(fd, UPLINK) ||
         !add_default_route(fd, wanted.gateway))
         return error_from_errno(err, "configure " UPLINK);
     applied = wanted;

@@ -72,8 +72,18 @@ static bool attach(void *argument, struct error *err)
     return true;
 }
 
+static bool bind_folder(void *argument, struct error *err)
+{
+    const Cube__AgentVolume *volume = argument;
+    return folder_make(volume->path, 0755, err) &&
+           (mount(volume->bind_from, volume->path, "none", MS_BIND, NULL) == 0 ||
+            error_from_errno(err, "mount a volume on %s", volume->path));
+}
+
 bool volume_mount(const Cube__AgentVolume *request, struct error *err)
 {
+    if (*request->bind_from)
+        return task_offload(bind_folder, (void *)request, err);
     struct volume *volume = table_get(&volumes, request->path);
     if (!volume || volume->offered < 0)
         return error_set(err, ERROR_CONFLICT, "no connection was opened for %s", request->path);
