@@ -3,7 +3,8 @@
 #include "common/base/log.h"
 #include "common/base/text.h"
 
-static const struct backend *const backends[] = {&backend_microvm, &backend_gvisor, &backend_container};
+static const struct backend *const backends[] = {&backend_microvm, &backend_gvisor,
+                                                 &backend_container};
 
 static const struct backend *offered[ARRAY_SIZE(backends) + 1];
 

@@ -1,5 +1,5 @@
-/* The container and gvisor backends, which differ in their OCI runtime. A container's folder, like a checkpoint's, holds "disk", "layer.N" and the
- * record "container". */
+/* The container and gvisor backends, which differ in their OCI runtime. A container's folder, like
+ * a checkpoint's, holds "disk", "layer.N" and the record "container". */
 #include "nodelet/backend/backend.h"
 
 #include <fcntl.h>
@@ -77,7 +77,8 @@ static bool is_gvisor(const struct machine *machine)
 
 static char *runtime_root_of(const struct machine *machine)
 {
-    return is_gvisor(machine) ? xasprintf("%s/runtime", machine->folder) : paths_in_home("node/runtime");
+    return is_gvisor(machine) ? xasprintf("%s/runtime", machine->folder)
+                              : paths_in_home("node/runtime");
 }
 
 static struct container *container_new(struct machine *machine)
@@ -168,8 +169,9 @@ static pid_t start_helper(const struct machine *machine, const int *fds, size_t 
     /* What is in /dev/shm cannot be reclaimed, so it must never be all of the memory. */
     auto_free char *shared_size = xasprintf("size=%um", machine->resources.memory_mb / 2);
     char loops[MACHINE_LAYERS_MAX + 1][NUMBER_SIZE];
-    const char *argv[MACHINE_LAYERS_MAX + 9] = {
-        OWN_PROGRAM, HELPER_OPTION, machine->backend->name, runtime_root, machine->id, agent, shared_size};
+    const char *argv[MACHINE_LAYERS_MAX + 9] = {OWN_PROGRAM,  HELPER_OPTION, machine->backend->name,
+                                                runtime_root, machine->id,   agent,
+                                                shared_size};
     for (size_t i = 0; i <= container->record.layer_count; i++) {
         text_format(loops[i], NUMBER_SIZE, "%d",
                     i ? container->layers[i - 1]->number : (int)container->record.loop_number);
@@ -319,7 +321,8 @@ static bool checkpoint(struct machine *machine, const struct checkpoint_request 
     return saved;
 }
 
-static bool mount_through_gofer(struct machine *machine, const Cube__NodeMount *mount, struct error *err)
+static bool mount_through_gofer(struct machine *machine, const Cube__NodeMount *mount,
+                                struct error *err)
 {
     struct container *container = machine->backend_state;
     size_t number = container->mount_count++;

@@ -27,8 +27,8 @@
 
 /* The root is already an overlay, whose upper layer must get every write. Systrap needs no KVM. */
 #define RUNSC(root, ...)                                                                           \
-    ARGV(GVISOR_PROGRAM, "--root", root, "--platform=systrap", "--overlay2=none", "--ignore-cgroups", "--host-uds=create", "--net-raw",     \
-         __VA_ARGS__)
+    ARGV(GVISOR_PROGRAM, "--root", root, "--platform=systrap", "--overlay2=none",                  \
+         "--ignore-cgroups", "--host-uds=create", "--net-raw", __VA_ARGS__)
 
 enum {
     /* Debian 12's own, from 2022, fails the statx of ls. */
@@ -39,13 +39,15 @@ enum {
 bool gvisor_probe(struct error *err)
 {
     auto_free char *said = NULL;
-    if (!process_run(ARGV(GVISOR_PROGRAM, "--version"), NULL, HELPER_TIMEOUT_MS * time_scale(), &said, err))
+    if (!process_run(ARGV(GVISOR_PROGRAM, "--version"), NULL, HELPER_TIMEOUT_MS * time_scale(),
+                     &said, err))
         return false;
     said[strcspn(said, "\n")] = '\0';
     const char *date = strstr(said, "20");
     return !date || strtol(date, NULL, 10) >= OLDEST_RELEASE ||
            error_set(err, ERROR_UNSUPPORTED,
-                     "%s is too old; install %d or later, which bookworm-backports has", said, OLDEST_RELEASE);
+                     "%s is too old; install %d or later, which bookworm-backports has", said,
+                     OLDEST_RELEASE);
 }
 
 /* runsc hides an empty /tmp under memory of its own, where no checkpoint would find the files. */
@@ -82,8 +84,9 @@ static json_t *bind_mount(const char *source, const char *destination)
 
 void gvisor_adapt_spec(json_t *spec, uid_t root)
 {
-    json_object_set_new(json_object_get(spec, "process"), "args",
-                        json_pack("[sss]", "/dev/cube-agent", "--socket", DOOR_INSIDE "/" DOOR_SOCKET));
+    json_object_set_new(
+        json_object_get(spec, "process"), "args",
+        json_pack("[sss]", "/dev/cube-agent", "--socket", DOOR_INSIDE "/" DOOR_SOCKET));
 
     json_t *mounts = json_object_get(spec, "mounts");
     for (size_t i = json_array_size(mounts); i-- > 0;)
@@ -105,10 +108,11 @@ void gvisor_adapt_spec(json_t *spec, uid_t root)
         json_object_del(kernel, unused[i]);
 }
 
-bool gvisor_exec_create(const char *runtime_root, const char *id, const char *bundle, const char *pid_file,
-                        struct error *err)
+bool gvisor_exec_create(const char *runtime_root, const char *id, const char *bundle,
+                        const char *pid_file, struct error *err)
 {
-    execvp(GVISOR_PROGRAM, (char **)RUNSC(runtime_root, "create", "--bundle", bundle, "--pid-file", pid_file, id));
+    execvp(GVISOR_PROGRAM,
+           (char **)RUNSC(runtime_root, "create", "--bundle", bundle, "--pid-file", pid_file, id));
     return error_from_errno(err, "run " GVISOR_PROGRAM);
 }
 
@@ -118,15 +122,22 @@ static bool raise_loopback(const char *sentry, struct error *err)
     auto_free char *path = xasprintf("/proc/%s/ns/net", sentry);
     auto_close int own = open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC);
     auto_close int theirs = open(path, O_RDONLY | O_CLOEXEC);
-    auto_close int fd = setns(theirs, CLONE_NEWNET) < 0 ? -1 : socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    auto_close int fd =
+        setns(theirs, CLONE_NEWNET) < 0 ? -1 : socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
     return (fd >= 0 && interface_raise(fd, "lo") && setns(own, CLONE_NEWNET) == 0) ||
            error_from_errno(err, "bring loopback up");
 }
 
-bool gvisor_exec_start(const char *runtime_root, const char *id, const char *sentry, struct error *err)
+bool gvisor_exec_start(const char *runtime_root, const char *id, const char *sentry,
+                       struct error *err)
 {
     if (!raise_loopback(sentry, err))
         return false;
+    /* runsc takes a network namespace for the host's if it has a certain sysctl, which all have on
+     * later kernels. */
+    if (unshare(CLONE_NEWNS) < 0 || mount(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL) < 0 ||
+        mount("none", "/proc/sys/net", "tmpfs", MS_RDONLY, NULL) < 0)
+        return error_from_errno(err, "hide /proc/sys/net");
     execvp(GVISOR_PROGRAM, (char **)RUNSC(runtime_root, "start", id));
     return error_from_errno(err, "run " GVISOR_PROGRAM);
 }
@@ -164,15 +175,17 @@ static bool take_channel(const struct machine *machine, struct error *err)
     return true;
 }
 
-bool gvisor_start(struct machine *machine, const char *runtime_root, pid_t sentry, struct error *err)
+bool gvisor_start(struct machine *machine, const char *runtime_root, pid_t sentry,
+                  struct error *err)
 {
     auto_free char *sentry_text = xasprintf("%d", sentry);
     pid_t gofer = find_gofer(runtime_root);
     if (gofer <= 1)
         return error_set(err, ERROR_INTERNAL, GVISOR_PROGRAM " recorded no gofer");
     return machine_set_process(machine, gofer, err) &&
-           process_run(ARGV(OWN_PROGRAM, HELPER_OPTION, "start", runtime_root, machine->id, sentry_text), NULL, HELPER_TIMEOUT_MS * time_scale(),
-                       NULL, err) &&
+           process_run(
+               ARGV(OWN_PROGRAM, HELPER_OPTION, "start", runtime_root, machine->id, sentry_text),
+               NULL, HELPER_TIMEOUT_MS * time_scale(), NULL, err) &&
            take_channel(machine, err);
 }
 
@@ -189,5 +202,6 @@ bool gvisor_bind(const struct machine *machine, size_t number, const Cube__NodeM
     Cube__AgentVolume volume = CUBE__AGENT_VOLUME__INIT;
     volume.path = mount->guest_path;
     volume.bind_from = place;
-    return channel_call(machine->channel, "MountVolume", &volume, NULL, HELPER_TIMEOUT_MS * time_scale(), err);
+    return channel_call(machine->channel, "MountVolume", &volume, NULL,
+                        HELPER_TIMEOUT_MS * time_scale(), err);
 }

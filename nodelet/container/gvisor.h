@@ -16,14 +16,16 @@ bool gvisor_lay_out(const char *machine_folder, uid_t root, struct error *err);
 /* Turns the configuration for crun into one for runsc. `root` is the host's id for its root. */
 void gvisor_adapt_spec(json_t *spec, uid_t root);
 /* Becomes runsc, which makes the container, does not start it, and writes the sentry's pid. */
-bool gvisor_exec_create(const char *runtime_root, const char *id, const char *bundle, const char *pid_file,
-                        struct error *err);
+bool gvisor_exec_create(const char *runtime_root, const char *id, const char *bundle,
+                        const char *pid_file, struct error *err);
 /* In another helper. Becomes runsc, which starts it. */
-bool gvisor_exec_start(const char *runtime_root, const char *id, const char *sentry, struct error *err);
+bool gvisor_exec_start(const char *runtime_root, const char *id, const char *sentry,
+                       struct error *err);
 
 /* In the nodelet, after that and once the sentry's network namespace has its link. Starts the
  * container, names the machine's process and makes its channel. Waits. */
-bool gvisor_start(struct machine *machine, const char *runtime_root, pid_t sentry, struct error *err);
+bool gvisor_start(struct machine *machine, const char *runtime_root, pid_t sentry,
+                  struct error *err);
 
 /* The sentry's mounts are fixed when it starts. So a folder is mounted on a numbered place in the
  * gofer's view, which this names on the heap, and the agent then binds that where it belongs. */

@@ -80,7 +80,8 @@ static bool mount_root(char **loops, int count, int users, uid_t root, struct er
     return identity_own_files_as(0, err);
 }
 
-static bool write_spec(bool gvisor, const char *folder, const char *shared_size, uid_t root, struct error *err)
+static bool write_spec(bool gvisor, const char *folder, const char *shared_size, uid_t root,
+                       struct error *err)
 {
     auto_json json_t *spec = spec_make(shared_size, err);
     if (spec && gvisor)
@@ -115,7 +116,8 @@ static bool launch(bool gvisor, int argc, char **argv, struct error *err)
         return error_from_errno(err, "make a mount namespace");
     auto_free char *users_path = xasprintf("/proc/self/fd/%d", users);
     if (!bind_file(users_path, "users", err) || !bind_file(agent, "agent", err) ||
-        !helper_write_boot_id("boot_id", err) || !mount_root(argv + 4, argc - 4, users, root, err) ||
+        !helper_write_boot_id("boot_id", err) ||
+        !mount_root(argv + 4, argc - 4, users, root, err) ||
         (gvisor && !gvisor_lay_out(folder, root, err)) ||
         !write_spec(gvisor, folder, shared_size, root, err))
         return false;
@@ -186,10 +188,13 @@ bool helper_mount(struct machine *machine, const Cube__NodeMount *mount, struct 
 _Noreturn void helper_main(int argc, char **argv)
 {
     struct error err = {.message = HELPER_OPTION " is for the nodelet's own use"};
-    bool done = (argc >= 7 && text_equal(argv[0], "container") && launch(false, argc - 1, argv + 1, &err)) ||
- (argc >= 7 && text_equal(argv[0], "gvisor") && launch(true, argc - 1, argv + 1, &err)) ||
-                (argc == 4 && text_equal(argv[0], "start") && gvisor_exec_start(argv[1], argv[2], argv[3], &err)) ||
-(argc == 5 && text_equal(argv[0], "mount") && mount_folder(argv + 1, &err));
+    bool done =
+        (argc >= 7 && text_equal(argv[0], "container") &&
+         launch(false, argc - 1, argv + 1, &err)) ||
+        (argc >= 7 && text_equal(argv[0], "gvisor") && launch(true, argc - 1, argv + 1, &err)) ||
+        (argc == 4 && text_equal(argv[0], "start") &&
+         gvisor_exec_start(argv[1], argv[2], argv[3], &err)) ||
+        (argc == 5 && text_equal(argv[0], "mount") && mount_folder(argv + 1, &err));
     if (!done)
         fprintf(stderr, "%s\n", err.message);
     /* No exit handler may run: by now the root may be the container's. */
