@@ -72,7 +72,7 @@ static int await(struct cubicle *handle, Cube__EmbeddedReply **kept)
 {
     for (;;) {
         auto_reply Cube__EmbeddedReply *reply = child_receive(&handle->child);
-        if (!reply || reply->expired)
+        if (!reply || reply->last)
             handle->state = ENDED;
         if (!reply)
             return fail(handle, CUBICLE_FAILED, "the sandbox is gone: wait for cube-box: %m");
@@ -198,14 +198,12 @@ int cubicle_stop(struct cubicle *handle)
     request.action_case = CUBE__EMBEDDED_REQUEST__ACTION_STOP;
     request.stop = true;
     int result = 0;
-    if (handle->state == RUNNING) {
-        cubicle_signal(handle, SIGKILL);
-        cubicle_wait(handle);
-    }
-    if (handle->state == STARTED) {
-        auto_reply Cube__EmbeddedReply *reply = NULL;
-        result = send_request(handle, &request) ?: await(handle, &reply);
-    }
+    /* The reply to a command that had just ended may come first. */
+    if (handle->state != IDLE && (result = send_request(handle, &request)) == 0)
+        while (handle->state != ENDED) {
+            auto_reply Cube__EmbeddedReply *reply = NULL;
+            result = await(handle, &reply);
+        }
     end(handle);
     return result;
 }

@@ -14,6 +14,7 @@
 #include "nodelet/embedded/caller.h"
 #include "nodelet/embedded/home.h"
 #include "nodelet/embedded/import.h"
+#include "nodelet/layer/edit.h"
 #include "nodelet/layer/erofs.h"
 #include "nodelet/layer/extract.h"
 #include "nodelet/machine/files.h"
@@ -160,6 +161,31 @@ char *content_root(const char *key)
     return paths_in_home("roots/%s", key);
 }
 
+static bool add_text(struct filetree *tree, const char *path, bool keep_old, const char *text,
+                     struct error *err)
+{
+    const struct file_node *old = keep_old ? filetree_find(tree, path, true) : NULL;
+    auto_free char *before = file_is(old, S_IFREG) ? filetree_read(old, MIB, err) : xstrdup("");
+    if (!before)
+        return false;
+    auto_free char *whole =
+        xasprintf("%s%s%s", before, !*before || text_ends_with(before, "\n") ? "" : "\n", text);
+    const struct file_attributes plain = edit_attributes(S_IFREG | 0644, 0, 0);
+    return edit_write(tree, path, &plain, whole, err);
+}
+
+/* What each run would otherwise have to write: the mount points, and the files of the claim. */
+static bool furnish(struct filetree *tree, struct error *err)
+{
+    static const char *const points[] = {"/proc", "/sys", "/dev"};
+    for (size_t i = 0; i < ARRAY_SIZE(points); i++)
+        if (!filetree_find(tree, points[i], false) && !filetree_folder(tree, points[i], 0, 0, err))
+            return false;
+    return add_text(tree, "/etc/hostname", false, CONTENT_HOSTNAME "\n", err) &&
+           add_text(tree, "/etc/hosts", true,
+                    "127.0.0.1 localhost\n127.0.1.1 " CONTENT_HOSTNAME "\n", err);
+}
+
 struct unpacking {
     const struct template_info *info;
     const char *scratch, *root;
@@ -171,16 +197,12 @@ static bool unpack_work(void *argument, struct error *err)
     auto_free char *roots = content_root("");
     auto_free char *draft = xasprintf("%s/root", job->scratch);
     auto_filetree struct filetree *tree =
-        filetree_new(job->scratch, &(struct filetree_limits){0}, err);
+        filetree_new(job->scratch, &(struct filetree_limits){.size = 4 * MIB}, err);
     for (size_t i = 0; tree && i < job->info->layer_count; i++)
         if (!erofs_apply(tree, job->info->layers[i], err))
             return false;
-    /* Where the kernel's file systems go, so that no run has to make them. */
-    static const char *const points[] = {"/proc", "/sys", "/dev"};
-    for (size_t i = 0; tree && i < ARRAY_SIZE(points); i++)
-        if (!filetree_find(tree, points[i], false) && !filetree_folder(tree, points[i], 0, 0, err))
-            return false;
-    return tree && folder_make(roots, 0700, err) && folder_make(draft, 0700, err) &&
+    return tree && furnish(tree, err) && folder_make(roots, 0700, err) &&
+           folder_make(draft, 0700, err) &&
            extract_tree(tree, draft, rootless_root_id(), IDENTITY_COUNT, err) &&
            (rename(draft, job->root) == 0 || error_from_errno(err, "make %s", job->root));
 }

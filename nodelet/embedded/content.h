@@ -11,6 +11,8 @@
 #include "nodelet/template/template.h"
 
 #define CONTENT_DEFAULT_TEMPLATE "base"
+/* As the container's configuration has it. */
+#define CONTENT_HOSTNAME "sandbox"
 
 /* The template that the options name, or NULL. */
 struct template_info *content_find(const struct options *options, struct error *err);

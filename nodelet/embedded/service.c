@@ -86,9 +86,13 @@ static bool carry_out(const Cube__EmbeddedRequest *request, struct error *err)
 
 static void serve_enclosed(void *request)
 {
+    /* A user's PATH on Debian lacks mkfs.ext4. */
+    auto_free char *path = xasprintf("%s:/usr/sbin:/sbin", getenv("PATH") ?: "/usr/bin:/bin");
+    setenv("PATH", path, true);
     struct error err = {0};
     bool done = home_open(&err) && carry_out(request, &err);
     Cube__EmbeddedReply reply = caller_outcome(done ? NULL : &err);
+    reply.last = true;
     reply.expired = expired;
     caller_reply(&reply);
 }

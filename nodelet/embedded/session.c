@@ -13,9 +13,6 @@
 #include "nodelet/machine/launch.h"
 #include "nodelet/rootless/backend.h"
 
-/* As the container's configuration has it. */
-#define HOSTNAME "sandbox"
-
 static bool is_container(const struct session *session)
 {
     return session->backend.shares_kernel;
@@ -193,7 +190,7 @@ static bool claim(const struct session *session, struct error *err)
     auto_message Cube__StoredLaunch *launch =
         launch_with_environment(&usual, options->environment, options->environment_count);
     Cube__NodeSandboxSpec identity = CUBE__NODE_SANDBOX_SPEC__INIT;
-    identity.sandbox_id = HOSTNAME;
+    identity.sandbox_id = CONTENT_HOSTNAME;
     return launch_claim(session->machine, launch, &identity, err);
 }
 

@@ -1,7 +1,6 @@
 #include "nodelet/embedded/subordinate.h"
 
 #include <fcntl.h>
-#include <pwd.h>
 
 #include "common/base/alloc.h"
 #include "common/base/file.h"
@@ -42,10 +41,14 @@ int64_t subordinate_find(const char *text, const char *name, uid_t uid, int64_t 
 /* A static program cannot ask a directory service. The mapping programs check the claim anyway. */
 static char *own_name(void)
 {
-    auto_fclose FILE *accounts = fopen("/etc/passwd", "re");
-    for (const struct passwd *account; accounts && (account = fgetpwent(accounts));)
-        if (account->pw_uid == geteuid())
-            return xstrdup(account->pw_name);
+    auto_free char *accounts = file_read("/etc/passwd", TABLE_SIZE_MAX, NULL, NULL);
+    for (char *rest = accounts, *line; (line = strsep(&rest, "\n"));) {
+        const char *name = strsep(&line, ":");
+        int64_t uid;
+        if (strsep(&line, ":") && line && text_to_int(strsep(&line, ":"), 0, UINT32_MAX, &uid) &&
+            uid == geteuid())
+            return xstrdup(name);
+    }
     return getenv("USER") ? xstrdup(getenv("USER")) : xasprintf("%u", geteuid());
 }
 

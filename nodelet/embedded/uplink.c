@@ -2,7 +2,9 @@
 
 #include <sys/socket.h>
 
+#include "common/base/alloc.h"
 #include "common/base/clock.h"
+#include "common/base/rootless.h"
 #include "common/base/text.h"
 #include "common/config/paths.h"
 #include "common/loop/process.h"
@@ -18,6 +20,24 @@ enum {
 
 static const struct options *asked;
 static Cube__SwitchStatus *status;
+
+/* The rest may hold secrets, which the stack's process would inherit. The caller frees the array.
+ */
+static const char **switch_environment(void)
+{
+    static const char *const wanted[] = {
+        "CUBE_HOME=", "CUBE_LOG=", "CUBE_TIME_SCALE=", "CUBE_NETWORK_",
+        "SSL_CERT_",  "ASAN_",     "UBSAN_",           ROOTLESS_VARIABLE,
+    };
+    const char **kept = NULL;
+    size_t count = 0;
+    for (char **entry = environ; *entry; entry++)
+        for (size_t i = 0; i < ARRAY_SIZE(wanted); i++)
+            if (text_after(*entry, wanted[i]))
+                array_append(kept, count, *entry);
+    array_append(kept, count, NULL);
+    return kept;
+}
 
 /* The connection stays open, and with it the switch, for as long as this process lives. */
 static bool start_switch(pid_t pid, int frames, struct error *err)
@@ -38,8 +58,13 @@ static bool start_switch(pid_t pid, int frames, struct error *err)
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, pair) < 0)
         return error_from_errno(err, "connect to the switch");
     auto_free char *program = paths_program("cube-vswitch");
+    auto_free const char **environment = switch_environment();
     const struct process_options options = {
-        .errors = STDERR_FILENO, .fds = (int[]){pair[1], frames}, .fd_count = pid ? 1 : 2};
+        .errors = STDERR_FILENO,
+        .fds = (int[]){pair[1], frames},
+        .fd_count = pid ? 1 : 2,
+        .environment = environment,
+    };
     pid_t started = process_start(ARGV(program, "--user-mode"), &options, err);
     close(pair[1]);
     int64_t timeout_ms = START_TIMEOUT_MS * time_scale();

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sched.h>
 #include <signal.h>
+#include <sys/mount.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -10,6 +11,7 @@
 #include "common/base/alloc.h"
 #include "common/base/clock.h"
 #include "common/base/file.h"
+#include "common/base/text.h"
 #include "common/config/paths.h"
 #include "common/loop/stream.h"
 #include "nodelet/container/helper.h"
@@ -92,26 +94,35 @@ static void release(struct machine *machine)
         close(*console);
 }
 
+static const char *within_home(const char *path)
+{
+    const char *rest = text_after(path, paths_home());
+    return rest && *rest == '/' ? rest + 1 : path;
+}
+
 static bool start(struct machine *machine, const struct machine_source *source, struct error *err)
 {
     const char *kept = container_of(source, struct rootless_source, source)->changes;
     auto_free char *upper = xasprintf("%s/upper", kept ? kept : machine->folder);
     auto_free char *work = xasprintf("%s/work", kept ? kept : machine->folder);
-    auto_free char *agent = paths_program("cube-agent");
     auto_json json_t *spec = spec_load();
     auto_message Cube__StoredFilter *filter = filter_load(err);
     if (!filter || (!machine->resources.disk_mb &&
                     !(make_own_folder(upper, 0755, err) && make_own_folder(work, 0700, err))))
         return false;
+    auto_free char *program = paths_program("cube-agent");
+    auto_close int agent = open_tree(AT_FDCWD, program, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
+    if (agent < 0 || chdir(paths_home()) < 0)
+        return error_from_errno(err, "open %s", agent < 0 ? program : paths_home());
     auto_close int console = open_console(machine, err);
     auto_close int listener = console < 0 ? -1 : stream_listen(machine->channel, err);
     struct init_plan plan = {
         .spec = spec,
         .filter = filter->code,
         .agent = agent,
-        .lower = source->layers[0],
-        .upper = upper,
-        .work = work,
+        .lower = within_home(source->layers[0]),
+        .upper = within_home(upper),
+        .work = within_home(work),
         .durable = kept != NULL,
         .disk_mb = machine->resources.disk_mb,
         .memory_mb = machine->resources.memory_mb,

@@ -1,7 +1,8 @@
 /* Containers for one who may mount neither erofs nor a loop device. They have the walls of the
  * node's containers (nodelet/container/spec.json and seccomp.json) and its agent, but their root is
  * an overlay of folders, and no runtime comes between: crun alone takes longer than all the rest.
- * They do not outlive the process that started them, and have no checkpoints. */
+ * They do not outlive the process that started them, and have no checkpoints.
+ * Starting one makes the home the current folder. */
 #pragma once
 
 #include "nodelet/backend/backend.h"

@@ -122,7 +122,7 @@ static bool become_agent(const struct init_plan *plan, struct error *err)
     if (syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &program) < 0)
         return error_from_errno(err, "filter its system calls");
     execve(argv[0], argv, environment);
-    return error_from_errno(err, "run %s", plan->agent);
+    return error_from_errno(err, "run the agent");
 }
 
 _Noreturn void init_main(const struct init_plan *plan)

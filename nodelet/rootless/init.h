@@ -10,8 +10,10 @@
 struct init_plan {
     const json_t *spec;
     ProtobufCBinaryData filter;
-    const char *agent;
-    /* The overlay's folders. With a disk_mb the last two are not used. */
+    /* Root's rights on the host end at the new user namespace, so the agent comes as a detached
+     * mount, and the overlay's folders are named from the current one. With a disk_mb the last two
+     * are not used. */
+    int agent;
     const char *lower, *upper, *work;
     bool durable; /* syncing a file is to mean something */
     uint32_t disk_mb, memory_mb;

@@ -44,8 +44,7 @@ static bool open_path(const char *path, int *fd, struct error *err)
 
 bool mounts_open(const struct init_plan *plan, struct mount_sources *sources, struct error *err)
 {
-    return open_path(plan->agent, &sources->agent, err) &&
-           open_path(plan->lower, &sources->lower, err) &&
+    return open_path(plan->lower, &sources->lower, err) &&
            (plan->disk_mb || (open_path(plan->upper, &sources->upper, err) &&
                               open_path(plan->work, &sources->work, err)));
 }
@@ -96,12 +95,14 @@ static bool make_stage(const struct init_plan *plan, const struct mount_sources 
                        struct error *err)
 {
     auto_free char *size = xasprintf("mode=755,size=%um", plan->disk_mb ?: 1);
-    auto_free char *agent = xasprintf("/proc/self/fd/%d", sources->agent);
     if (mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0 ||
         mount("stage", SPEC_STAGE, "tmpfs", 0, size) < 0 || chdir(SPEC_STAGE) < 0)
         return error_from_errno(err, "mount on " SPEC_STAGE);
-    if (!bind_file(agent, "agent", 0, err) || !helper_write_boot_id("boot_id", err) ||
-        !make_point("root", S_IFDIR, err) || (plan->disk_mb && !make_scratch(err)))
+    if (mknod("agent", S_IFREG, 0) < 0 ||
+        move_mount(plan->agent, "", AT_FDCWD, "agent", MOVE_MOUNT_F_EMPTY_PATH) < 0)
+        return error_from_errno(err, "mount the agent");
+    if (!helper_write_boot_id("boot_id", err) || !make_point("root", S_IFDIR, err) ||
+        (plan->disk_mb && !make_scratch(err)))
         return false;
 
     auto_free char *writable = plan->disk_mb

@@ -6,7 +6,7 @@
 
 /* Descriptors of what the plan names. They close when the agent starts. */
 struct mount_sources {
-    int agent, lower, upper, work;
+    int lower, upper, work;
 };
 
 bool mounts_open(const struct init_plan *plan, struct mount_sources *sources, struct error *err);

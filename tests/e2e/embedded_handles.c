@@ -44,9 +44,9 @@ int main(int argc, char **argv)
     EXPECT(strstr(cubicle_error(one), "absent"));
     EXPECT(cubicle_run(one, SH("true"), (const int[]){-1, 99, -1}) == CUBICLE_INVALID);
 
-    int ends[2];
+    int ends[2], stuck[2];
     char said[16] = "";
-    EXPECT(pipe(ends) == 0);
+    EXPECT(pipe(ends) == 0 && pipe(stuck) == 0);
     EXPECT(cubicle_spawn(one, SH("ls /mark"), (const int[]){-1, ends[1], -1}, 0) == 0);
     close(ends[1]);
     EXPECT(read(ends[0], said, sizeof(said) - 1) == 6 && read(ends[0], said, 1) == 0);
@@ -55,6 +55,7 @@ int main(int argc, char **argv)
     EXPECT(cubicle_signal(two, SIGKILL) == 0);
     EXPECT(poll(&(struct pollfd){.fd = cubicle_fd(two), .events = POLLIN}, 1, -1) == 1);
     EXPECT(cubicle_wait(two) == 128 + SIGKILL);
+    EXPECT(cubicle_spawn(one, SH("yes"), (const int[]){-1, stuck[1], -1}, 0) == 0);
     EXPECT(cubicle_stop(one) == 0 && !*cubicle_backend(one));
     EXPECT(cubicle_run(one, SH("test -e /mark"), silent) == 1);
 

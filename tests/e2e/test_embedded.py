@@ -26,8 +26,13 @@ microvms = pytest.mark.only("microvm", "it is about the VMM")
 
 
 @pytest.fixture(scope="module")
-def user(pytestconfig, backend):
-    with User(backend, pytestconfig.option.sanitize) as tester:
+def account(pytestconfig, backend):
+    return User(backend, pytestconfig.option.sanitize)
+
+
+@pytest.fixture(scope="module")
+def user(account):
+    with account as tester:
         tester.image = tester.archive("busybox", images.tar(images.file("old/file", "old")))
         yield tester
 
@@ -214,6 +219,7 @@ def test_an_image_keeps_its_settings_and_files(user):
     assert sh(user, script, "--image", image) == expected
 
 
+@pytest.mark.slow
 def test_an_image_is_pulled_once_unless_asked_again(user):
     def version(text):
         return images.Image(images.busybox_layer(), images.tar(images.file("version", text)))
@@ -340,6 +346,17 @@ def test_the_base_template_gets_a_secret_that_it_never_sees(user, internet):
     assert said == f"{placeholder}\nhello from {WEB}\nhello from {OTHER}\n0\n"
     sent = [request["headers"]["Authorization"] for request in internet.requests[-2:]]
     assert sent == ["Bearer swordfish", f"Bearer {placeholder}"]
+
+
+def test_the_network_stack_has_no_rights_and_no_secret(user, internet):
+    flags = ["--secret", "TOKEN@web.test"]
+    with running(user, "echo ready; exec cat", *flags, env={"TOKEN": "swordfish"}):
+        jailed = ("cube-vswitch", SUBORDINATE[-1])
+        [stack] = [Path(f"/proc/{p}") for p, who in user.processes().items() if who == jailed]
+        assert b"swordfish" not in (stack / "environ").read_bytes()
+        assert re.search(r"^CapPrm:\s0+$", (stack / "status").read_text(), re.M)
+        assert os.readlink(stack / "root").endswith("(deleted)")
+        assert os.readlink(stack / "ns/net") != os.readlink("/proc/self/ns/net")
 
 
 @pytest.mark.parametrize("victim", ["cubectl", "cube-box"])
@@ -469,7 +486,8 @@ def test_bad_flags_are_named(user):
 @containers
 def test_root_gets_a_container_that_has_no_host_root(user, tmp_path):
     command = words(user, "head -1 /proc/self/uid_map; touch /out/made", "--mount", ".:/out:rw")
-    env = user.env | {"CUBE_HOME": str(tmp_path / "home")}
+    # Only root's capabilities let it into the user's home.
+    env = {"PATH": str(user.prefix / "bin"), "CUBE_HOME": str(user.home / "roots")}
     said = subprocess.check_output(command, env=env, cwd=tmp_path, text=True, input="")
     assert int(said.split()[1]) > 1 << 28
     assert (tmp_path / "made").stat().st_uid == 0
@@ -478,12 +496,10 @@ def test_root_gets_a_container_that_has_no_host_root(user, tmp_path):
 def build(user, name, source):
     (user.home / f"{name}.c").write_text(source)
     [line] = re.findall(r"^cc .*pkg-config.*", (ROOT / "docs/embedded.md").read_text(), re.M)
-    env = {"PKG_CONFIG_PATH": user.prefix / "lib/pkgconfig"}
-    built = user.run("sh", "-c", line.replace("hello", name) + " -Wall -Werror", env=env)
-    assert built.returncode == 0, built.stderr
-    return lambda *arguments: user.run(
-        f"./{name}", *arguments, env={"LD_LIBRARY_PATH": user.prefix / "lib"}
-    )
+    env = os.environ | {"PKG_CONFIG_PATH": str(user.prefix / "lib/pkgconfig")}
+    command = line.replace("hello", name) + " -Wall -Werror"
+    subprocess.run(["sh", "-c", command], env=env, cwd=user.home, check=True)
+    return lambda *arguments: user.run(f"./{name}", *arguments)
 
 
 def test_the_program_in_the_docs_builds_and_runs(user):

@@ -148,12 +148,20 @@ class DebianMachine:
                     os.rmdir(folder)
         return not any(group.exists() for group in self._cgroups)
 
-    def reboot(self):
+    def _power_off(self):
         self.run("systemctl poweroff", check=False)
         # Less than systemd would wait for a process that does not end.
         self._process.wait(scaled(80))
         self.cut_power()
+
+    def reboot(self):
+        self._power_off()
         self.boot()
+
+    def save_disk(self, path):
+        """Shuts it down for good, and moves the image of its root to `path`."""
+        self._power_off()
+        shutil.move(self._folder / "disk", path)
 
     def command(self, script, user="root"):
         """What runs a shell script there, for a test that starts it itself."""

@@ -21,10 +21,21 @@ _CGROUPS = Path("/sys/fs/cgroup")
 _libc = ctypes.CDLL(None, use_errno=True)
 
 _ENTER = """
+if [ -f "$1/disk" ]; then
+    mkdir "$1/root"
+    mount -o loop "$1/disk" "$1/root"
+    for path in /proc /sys /dev; do mount --rbind $path "$1/root$path"; done
+    mkdir -p "$1/root$1"
+    mount --bind "$1" "$1/root$1"
+    cd "$1/root"
+    pivot_root . mnt
+    umount --lazy /mnt
+else
+    mount -t tmpfs cache /var/cache
+    mkdir /var/cache/cubicle
+    mount --bind -o ro "$CUBE_CACHE" /var/cache/cubicle
+fi
 for file in passwd subuid subgid; do mount --bind "$1/etc/$file" /etc/$file; done
-mount -t tmpfs cache /var/cache
-mkdir /var/cache/cubicle
-mount --bind -o ro "$CUBE_CACHE" /var/cache/cubicle
 if [ "$2" = microvm ]; then
     mknod -m 660 /var/cache/kvm c 10 232
     chgrp "$3" /var/cache/kvm
@@ -51,7 +62,8 @@ class User:
             self.prefix, self.home = self.folder / "usr", self.folder / "home"
             self.store = self.home / ".local/share/cubicle/embedded"
             self.own(self.home, 0o700)
-            self._install()
+            self._set_environment()
+            self.install()
             self._make_account()
             self._undo = self._undo.pop_all()
         return self
@@ -61,17 +73,22 @@ class User:
         self._undo.close()
         assert not findings, findings[0]
 
-    def _install(self):
+    def install(self):
+        """Fills `prefix`. If this also leaves the file `disk` in `folder`, that is the user's root."""
         command = subprocess.check_output(["ninja", "-t", "commands", "-s", "install"], cwd=ROOT)
         places = {"DESTDIR": str(self.folder), "PREFIX": "/usr"}
         subprocess.run(["sh", "-ec", command], cwd=ROOT, env=os.environ | places, check=True)
         if self._sanitize:
             shutil.copytree(ROOT / "build/sanitize/bin", self.prefix / "bin", dirs_exist_ok=True)
+        self.env["PATH"] = f"{self.prefix}/bin:/usr/bin:/bin"
+        self.env["LD_LIBRARY_PATH"] = f"{self.prefix}/lib"
+
+    def _set_environment(self):
         self._findings = self.own(self.folder / "findings", 0o777)
         report = f"log_path={self._findings}/report"
         self.env = {
             "HOME": str(self.home),
-            "PATH": f"{self.prefix}/bin:/usr/bin:/bin",
+            "PATH": "/usr/bin:/bin",
             "CUBE_TIME_SCALE": str(scaled(1)),
             "ASAN_OPTIONS": report,
             "UBSAN_OPTIONS": report,
