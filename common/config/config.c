@@ -51,6 +51,11 @@ static char *read_line(char *line, int size, void *argument)
     reader->line++;
     if (!text_format(line, (size_t)size, "%.*s", (int)length, reader->rest))
         reader->long_line = reader->line;
+    /* Text copied from a web page has no-break spaces. */
+    for (char *space; (space = strstr(line, "\xC2\xA0"));) {
+        *space = ' ';
+        memmove(space + 1, space + 2, strlen(space + 2) + 1);
+    }
     reader->rest += length;
     reader->rest += *reader->rest == '\r';
     reader->rest += *reader->rest == '\n';
@@ -135,7 +140,7 @@ bool config_load(const char *path, struct error *err)
 {
     forget_file();
     file.path = xstrdup(path);
-    if (!file_exists(path))
+    if (access(path, F_OK) < 0 && errno == ENOENT)
         return true;
     size_t size;
     auto_free char *text = file_read(path, FILE_MAX, &size, err);

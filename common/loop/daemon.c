@@ -11,6 +11,7 @@
 #include "common/base/log.h"
 #include "common/base/text.h"
 #include "common/base/version.h"
+#include "common/cluster/settings.h"
 #include "common/config/config.h"
 #include "common/config/layout.h"
 #include "common/config/paths.h"
@@ -160,13 +161,16 @@ int daemon_main(const struct daemon *daemon, int argc, char **argv)
         printf("%s " CUBE_VERSION "\n", daemon->name);
         return 0;
     }
+    if (text_equal(option, "--wanted"))
+        return !cluster_runs(daemon->name);
     if (argc > 1 && !checking && !preparing && !self.cleaning) {
         fprintf(helping ? stdout : stderr,
-                "usage: %s [--check [FILE] | --prepare | --clean | --version]\n\n%s\n"
+                "usage: %s [--check [FILE] | --prepare | --clean | --wanted | --version]\n\n%s\n"
                 "It reads $CUBE_HOME/cubicle.conf and logs to standard error.\n\n"
                 "  --check    read the settings, or those in FILE, and exit\n"
                 "  --prepare  the same, and as root give its account the files that it needs\n"
-                "  --clean    remove what it left running or set up on this machine, and exit\n",
+                "  --clean    remove what it left running or set up on this machine, and exit\n"
+                "  --wanted   exit with 0 if this machine has its role, and else with 1\n",
                 daemon->name, daemon->summary);
         return helping ? 0 : 2;
     }

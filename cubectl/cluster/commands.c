@@ -227,7 +227,7 @@ static bool prepare(struct invocation *call, struct error *err)
         !credentials_prepare(config_peek("api", "domain"), err))
         return false;
     for (size_t i = 0; i < SERVICE_COUNT; i++)
-        if (!layout_prepare(account_of_program(programs[i]), err))
+        if (cluster_runs(programs[i]) && !layout_prepare(account_of_program(programs[i]), err))
             return false;
     return true;
 }

@@ -35,11 +35,16 @@ static void check_nodes(struct finding *finding)
     size_t i, ready = 0;
     json_t *node;
     json_array_foreach (nodes, i, node) {
+        if (json_is_true(json_object_get(node, "held")))
+            found_warning(finding, "see cubectl node show, then run cubectl node prune",
+                          "the node %s has seen a later database than the scheduler has",
+                          json_get_text(node, "nodeID"));
         if (json_is_true(json_object_get(node, "ready")))
             ready++;
         else
             found_warning(finding, "run cubectl doctor on it, or cubectl node remove",
-                          "the node %s is not ready", json_get_text(node, "nodeID"));
+                          "the node %s is %s", json_get_text(node, "nodeID"),
+                          json_get_text(node, "state"));
     }
     if (ready == 0)
         found_failure(finding, "run cubectl doctor on a node", "no node is ready");

@@ -13,13 +13,16 @@
 #include "common/config/paths.h"
 #include "common/loop/daemon.h"
 #include "common/tls/certificate.h"
+#include "cubectl/cluster/join.h"
 #include "cubectl/cluster/local.h"
 #include "cubectl/cluster/service.h"
 #include "cubectl/cluster/systemd.h"
 #include "cubectl/doctor/check.h"
 
 enum {
-    NOTICE_DAYS = 14
+    NOTICE_DAYS = 14,
+    BACKUP_DAYS = 2,
+    DAY_SECONDS = 24 * 3600,
 };
 
 static void check_settings(struct finding *finding)
@@ -88,6 +91,37 @@ static void check_boot(struct finding *finding)
         found_warning(finding, "run cubectl up", "the daemons do not start at boot");
     else
         found_ok(finding, "systemd starts the daemons at boot");
+}
+
+static void check_membership(struct finding *finding)
+{
+    struct error err;
+    if (!cluster_is_joined())
+        found_nothing(finding, "this is the control machine");
+    else if (cluster_settings_load(&err) && join_await_scheduler(&err))
+        found_ok(finding, "the scheduler at %s knows this machine as %s",
+                 cluster_settings()->scheduler, cluster_settings()->name);
+    else
+        found_failure(finding,
+                      "open the cluster's ports in both directions, or join again with a new token",
+                      "%s", err.message);
+}
+
+static void check_backup(struct finding *finding)
+{
+    const char *fix = "run cubectl backup FILE every day, and keep the file elsewhere";
+    auto_free char *path = paths_in_home("last-backup");
+    struct stat stamp = {0};
+    bool made = stat(path, &stamp) == 0;
+    int days = (int)((time(NULL) - stamp.st_mtime) / DAY_SECONDS);
+    if (cluster_is_joined())
+        found_nothing(finding, "the database is on the control machine");
+    else if (!made)
+        found_warning(finding, fix, "none has been made");
+    else if (days >= BACKUP_DAYS)
+        found_warning(finding, fix, "the last is %d days old", days);
+    else
+        found_ok(finding, "the last is less than %d days old", BACKUP_DAYS);
 }
 
 static bool serves_clients(struct finding *finding)
@@ -169,6 +203,7 @@ static void check_exposure(struct finding *finding)
 const struct check home_checks[] = {
     {"settings", NEEDS_HOME, check_settings},       {"daemons", NEEDS_HOME, check_daemons},
     {"accounts", NEEDS_HOME, check_accounts},       {"boot", NEEDS_HOME, check_boot},
+    {"membership", NEEDS_HOME, check_membership},   {"backup", NEEDS_HOME, check_backup},
     {"certificate", NEEDS_HOME, check_certificate}, {"dns", NEEDS_HOME, check_names},
     {"exposure", NEEDS_HOME, check_exposure},       {0},
 };

@@ -107,11 +107,19 @@ static bool read_document(struct instruction_reader *reader, const char *marker,
     char *end = document.body = xcalloc(1, (reader->at ? strlen(reader->at) : 0) + 2);
     array_append(instruction->documents, instruction->document_count, document);
 
+    unsigned almost = 0;
     for (const char *line; (line = next_line(reader)); end = stpcpy(stpcpy(end, line), "\n")) {
         line += strip_tabs ? strspn(line, "\t") : 0;
         if (text_equal(line, document.name))
             return true;
+        const char *after = text_after(line + strspn(line, BLANKS), document.name);
+        if (!almost && after && !after[strspn(after, BLANKS)])
+            almost = reader->line;
     }
+    if (almost)
+        return error_set(err, ERROR_INVALID,
+                         "the here-document '%.64s' never ends: remove the spaces on line %u",
+                         document.name, almost);
     return error_set(err, ERROR_INVALID, "the here-document '%.64s' never ends", document.name);
 }
 

@@ -10,8 +10,15 @@ services:
     init: true
     restart: unless-stopped
     stop_grace_period: 2m
-    # A node makes namespaces, mounts, cgroups and eBPF programs. The other daemons give up root.
-    privileged: true
+    # A node makes namespaces, mounts, cgroups and eBPF programs, so it is as good as root on the
+    # host. The scheduler, the gateway and the proxy give all this up.
+    cap_add: [SYS_ADMIN, NET_ADMIN, NET_RAW, SYS_PTRACE, DAC_READ_SEARCH, MKNOD]
+    security_opt: ["seccomp=unconfined", "apparmor=unconfined"]
+    device_cgroup_rules:
+      - "b 7:* rwm" # loop devices
+      - "c 10:237 rwm" # loop-control
+      - "c 10:200 rwm" # tun
+      - "c 10:232 rwm" # kvm
     # The switch must know the host's own addresses, to keep sandboxes from them.
     network_mode: host
     environment:

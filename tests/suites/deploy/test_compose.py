@@ -18,8 +18,11 @@ def test_compose_builds_and_runs_a_cluster(new_machine):
     shutil.copy(IMAGES / "slim.tar", machine.path("/srv"))
     machine.run(f"docker import /srv/slim.tar local-debian; {COMPOSE} up --detach")
 
-    health = "docker inspect --format '{{.State.Health.Status}}' container_cubicle_1"
-    wait_until(lambda: machine.output(health) == "healthy", "health", timeout=180, interval=2)
+    state = (
+        "docker inspect --format '{{.State.Health.Status}} {{.RestartCount}}' container_cubicle_1"
+    )
+    wait_until(lambda: machine.output(state) != "starting 0", "its health check", interval=2)
+    assert machine.output(state) == "healthy 0", machine.output(f"{COMPOSE} logs --tail 30")
     wait_until_serving(machine, CUBECTL)
     assert sdk(machine, FIRST_SANDBOX, CUBECTL).startswith("Linux ")
     assert "cubicle-api" in machine.output("docker exec container_cubicle_1 ls -l /var/lib/cubicle")

@@ -32,6 +32,7 @@ Test(config, how_a_file_was_typed_or_saved_changes_nothing)
     static const char *const spellings[] = {
         "[node]\npool = 7\nmemory = 512M\nopen = yes\nranges = a, b\n",
         "\xef\xbb\xbf[node]\r\npool = 7\r\nmemory = 512M\r\nopen = yes\r\nranges = a, b\r\n",
+        "[node]\npool\xc2\xa0=\xc2\xa0 7\nmemory = 512\xc2\xa0M\nopen = on\nranges = a,\xc2\xa0 b",
         "[node]\rpool=7\rmemory=512MiB\ropen=1\rranges=a,b,",
         "# note\n [ Node ] \n\tPool = 7 # why\n  memory = 512 m \n  open = TRUE\nranges = \"a,b\"",
     };

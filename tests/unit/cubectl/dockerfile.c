@@ -88,6 +88,7 @@ Test(dockerfile, each_fault_is_named_with_its_line)
         {"FROM a\nRUN --mount=type=ssh true", "RUN --mount is not supported"},
         {"FROM a\nADD https://a.test/b /", "ADD from a URL"},
         {"FROM a\nRUN <<END\ntrue", "line 2: the here-document 'END' never ends"},
+        {"FROM a\nRUN <<END\ntrue\nEND \n", "never ends: remove the spaces on line 4"},
         {"FROM a AS b\nCOPY --from=b x y", "not an earlier stage"},
         {"FROM a\nENV A", "not NAME=VALUE"},
         {"FROM --platform=linux/arm64 a", "wrong architecture"},

@@ -17,21 +17,7 @@
     state: started
     enabled: true
 
-- name: Wait until they run
-  ansible.builtin.command: cubectl status
-  register: cubicle_status
-  until: cubicle_status.rc == 0
-  retries: 30
-  delay: 2
-  changed_when: false
-
-- name: Wait until the scheduler hears from this machine
-  ansible.builtin.command:
-    argv: [cubectl, node, show, --json, "{{ cubicle_name }}"]
-  delegate_to: "{{ cubicle_control }}"
-  when: inventory_hostname != cubicle_control
-  register: cubicle_member
-  until: cubicle_member.rc == 0 and (cubicle_member.stdout | from_json).ready
-  retries: 30
-  delay: 2
+# On the control machine it makes a sandbox. On another it waits until the scheduler can call it.
+- name: Wait until this machine serves
+  ansible.builtin.command: cubectl up
   changed_when: false
