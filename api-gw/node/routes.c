@@ -3,6 +3,7 @@
 #include "api-gw/frame/field.h"
 #include "api-gw/frame/route.h"
 #include "common/base/alloc.h"
+#include "common/base/cpu.h"
 #include "common/base/text.h"
 #include "proto/control.pb-c.h"
 
@@ -22,6 +23,14 @@ static bool query_flag(const struct api_request *request, const char *name, bool
            error_set(err, ERROR_INVALID, "%s must be true or false", name);
 }
 
+static json_t *view_features(uint64_t features)
+{
+    json_t *names = json_array();
+    for (; features; features &= features - 1)
+        json_array_append_new(names, json_string(cpu_feature_name(features)));
+    return names;
+}
+
 static json_t *view_node(const Cube__NodeStatus *status)
 {
     const Cube__NodeInfo *info = status->info;
@@ -37,6 +46,9 @@ static json_t *view_node(const Cube__NodeStatus *status)
                         (json_int_t)info->memory_mb, "usage", "sandboxes",
                         (json_int_t)usage->sandboxes, "cpus", (json_int_t)usage->cpus, "memoryMB",
                         (json_int_t)usage->memory_mib, "paused", (json_int_t)usage->paused));
+    json_object_set_new(json_object_get(view, "capacity"), "diskMB", json_integer((json_int_t)info->disk_mb));
+    json_object_set_new(view, "otherBackends", field_from_texts(info->other_backends, info->n_other_backends));
+    json_object_set_new(view, "cpuFeatures", view_features(info->cpu_features));
     if (*info->address)
         json_object_set_new(view, "address", json_text(info->address));
     return view;

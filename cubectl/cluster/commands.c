@@ -19,6 +19,7 @@
 #include "cubectl/cluster/local.h"
 #include "cubectl/cluster/service.h"
 #include "cubectl/cluster/systemd.h"
+#include "cubectl/context/context.h"
 #include "cubectl/frame/client.h"
 #include "cubectl/frame/output.h"
 
@@ -272,7 +273,7 @@ static void print_export(const char *name, const char *value)
 
 static bool env(struct invocation *call, struct error *err)
 {
-    auto_json json_t *variables = local_environment(err);
+    auto_json json_t *variables = invocation_option(call, "context") ? context_settings(err) : local_environment(err);
     if (variables && call->json) {
         output_json(variables);
     } else if (variables) {

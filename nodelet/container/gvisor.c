@@ -12,6 +12,7 @@
 #include "common/channel/channel.h"
 #include "common/channel/gvisor.h"
 #include "common/loop/process.h"
+#include "common/loop/stream.h"
 #include "common/net/interface.h"
 #include "nodelet/container/helper.h"
 #include "nodelet/container/identity.h"
@@ -163,12 +164,14 @@ static bool take_channel(const struct machine *machine, struct error *err)
     auto_free char *door = xasprintf("%s/" DOOR, machine->folder);
     auto_free char *socket = xasprintf("%s/" DOOR_SOCKET, door);
     int64_t deadline = deadline_after(HELPER_TIMEOUT_MS * time_scale());
-    while (rename(socket, machine->channel) < 0) {
-        if (errno != ENOENT)
-            return error_from_errno(err, "take the agent's socket");
+    /* Its name appears before the sentry has done with that. */
+    auto_close int trial = -1;
+    while ((trial = stream_connect(socket, 0, NULL)) < 0) {
         if (task_wait_fd(machine->pidfd, EV_READ, 2) || deadline_left(deadline) == 0)
             return error_set(err, ERROR_INTERNAL, "its agent did not start");
     }
+    if (rename(socket, machine->channel) < 0)
+        return error_from_errno(err, "take the agent's socket");
     struct stat taken;
     if (lstat(machine->channel, &taken) < 0 || !S_ISSOCK(taken.st_mode) || rmdir(door) < 0)
         return error_set(err, ERROR_INTERNAL, "its agent left something other than a socket");

@@ -143,7 +143,7 @@ static double cost(const struct placement_node *node, const struct placement_req
     bool downloads = wanted && !stock_holds(node->stock, wanted);
     return fullness(node->info, &node->used, &request->size,
                     downloads ? 1 + DOWNLOAD_HANDICAP : 1) +
-           MAX(0, node->stock->pressure - PRESSURE_THRESHOLD);
+           MAX(0, node->stock->pressure - PRESSURE_THRESHOLD) + node->stock->refused;
 }
 
 static bool explain_full(const struct placement_node *node, struct error *err)

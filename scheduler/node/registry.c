@@ -284,6 +284,13 @@ void node_take_stock(const Cube__NodeReport *report)
     queue_poke();
 }
 
+void node_note_refusal(const char *id)
+{
+    struct node *node = table_get(&nodes, id);
+    if (node)
+        node->stock.refused = true;
+}
+
 const Cube__NodeInfo *node_info(const char *id)
 {
     const struct node *node = table_get(&nodes, id);

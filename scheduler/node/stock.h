@@ -11,6 +11,8 @@ struct stock {
     double pressure;
     /* "memory" or "disk space" if the node has too little of it left to start anything. */
     const char *short_of;
+    /* It has turned a sandbox down since. Else, being the emptiest, it would be tried by all. */
+    bool refused;
     uint64_t *keys;
     size_t key_count;
 };

@@ -14,7 +14,7 @@
 enum {
     SANDBOX_ID_SIZE = 21,
     TOKEN_SIZE = 65,
-    NODES_TRIED_MAX = 3,
+    NODES_TRIED_MAX = 8,
 };
 
 static bool start_on_node(const Cube__Sandbox *sandbox, Cube__NodeSandbox **started,
@@ -170,6 +170,7 @@ Cube__Sandbox *create_sandbox(const Cube__Sandbox *draft, const char *head, stru
                  record->sandbox->node, err->message);
         if (!is_refusal(err))
             return NULL;
+        node_note_refusal(record->sandbox->node);
     }
     return NULL;
 }

@@ -46,7 +46,7 @@ class Fleet(contextlib.ExitStack):
         return process
 
     def play(self, verb, count):
-        """Creates or kills that many, and returns the seconds that it took."""
+        """Creates, kills or breaks that many, and returns the seconds that it took."""
         print(verb, count, file=self._player.stdin, flush=True)
         seconds, live, overruns = self._player.stdout.readline().split()
         self.live, self.overruns = int(live), int(overruns)

@@ -4,6 +4,7 @@
  *
  *   create N    makes N sandboxes of mixed sizes, or stops at the first refusal
  *   kill N      ends the N newest
+ *   break N     has the first N nodes refuse every create
  *
  * After each it prints: the seconds taken, how many live, and how often a node has been given more
  * than its limits. */
@@ -26,6 +27,7 @@ enum {
 };
 
 struct node {
+    int number;
     Cube__NodeInfo info;
     struct table sandboxes; /* of Cube__NodeSandbox */
     uint64_t cpus, memory_mb, disk_mb;
@@ -34,7 +36,7 @@ struct node {
 static struct rpc_client *scheduler;
 static char **live;
 static size_t live_count, overruns, registered;
-static int64_t left_to_do;
+static int64_t left_to_do, broken;
 static unsigned seed = 1;
 
 static _Noreturn void fail(const struct error *err)
@@ -55,8 +57,9 @@ static void count(struct node *node, const Cube__NodeResources *size, int64_t si
 
 static bool serve_create(struct rpc_call *call, const void *request, void *context, struct error *err)
 {
-    (void)err;
     struct node *node = context;
+    if (node->number < broken)
+        return error_set(err, ERROR_UNAVAILABLE, "the node is out of order");
     const Cube__NodeSandboxSpec *spec = ((const Cube__NodeCreateRequest *)request)->spec;
     Cube__NodeSandbox sandbox = CUBE__NODE_SANDBOX__INIT;
     sandbox.sandbox_id = spec->sandbox_id;
@@ -120,6 +123,7 @@ static void start_node(const char *folder, int number)
         {"Create", serve_create}, {"Kill", serve_kill}, {"Report", serve_report}};
     struct node *node = xnew(struct node);
     Cube__NodeInfo *info = &node->info;
+    node->number = number;
     cube__node_info__init(info);
     info->node_id = xasprintf("node-%d", number);
     info->rpc_url = xasprintf("ipc://%s/%d.sock", folder, number);
@@ -200,6 +204,8 @@ static void play(void *argument)
     while (task_wait_fd(STDIN_FILENO, EV_READ, TASK_FOREVER) && fgets(line, sizeof line, stdin)) {
         int64_t began = clock_monotonic_ns();
         left_to_do = strtol(line + strcspn(line, " "), NULL, 10);
+        if (text_after(line, "break"))
+            broken = left_to_do, left_to_do = 0;
         struct task_group clients = {0};
         for (int i = 0; i < CLIENTS; i++)
             task_group_start(&clients, text_after(line, "create") ? create_some : kill_some, NULL);
