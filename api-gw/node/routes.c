@@ -46,8 +46,10 @@ static json_t *view_node(const Cube__NodeStatus *status)
                         (json_int_t)info->memory_mb, "usage", "sandboxes",
                         (json_int_t)usage->sandboxes, "cpus", (json_int_t)usage->cpus, "memoryMB",
                         (json_int_t)usage->memory_mib, "paused", (json_int_t)usage->paused));
-    json_object_set_new(json_object_get(view, "capacity"), "diskMB", json_integer((json_int_t)info->disk_mb));
-    json_object_set_new(view, "otherBackends", field_from_texts(info->other_backends, info->n_other_backends));
+    json_object_set_new(json_object_get(view, "capacity"), "diskMB",
+                        json_integer((json_int_t)info->disk_mb));
+    json_object_set_new(view, "otherBackends",
+                        field_from_texts(info->other_backends, info->n_other_backends));
     json_object_set_new(view, "cpuFeatures", view_features(info->cpu_features));
     if (*info->address)
         json_object_set_new(view, "address", json_text(info->address));

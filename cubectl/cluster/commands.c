@@ -273,7 +273,8 @@ static void print_export(const char *name, const char *value)
 
 static bool env(struct invocation *call, struct error *err)
 {
-    auto_json json_t *variables = invocation_option(call, "context") ? context_settings(err) : local_environment(err);
+    auto_json json_t *variables =
+        invocation_option(call, "context") ? context_settings(err) : local_environment(err);
     if (variables && call->json) {
         output_json(variables);
     } else if (variables) {
@@ -309,8 +310,10 @@ const struct command cluster_commands[] = {
      join_options, "join \"$(ssh control cubectl node token)\""},
     {"prepare", "", "Check the settings, renew the certificate and set owners, but start nothing",
      prepare, NULL, "prepare"},
-    {"down", "", "Stop the cluster and its running sandboxes; stored data stays", down, NULL, NULL},
-    {"status", "", "Show the daemons; exit with 1 unless all run", status, NULL, NULL},
-    {"env", "", "Print the variables that point the E2B SDKs at the cluster", env, NULL, NULL},
+    {"down", "", "Stop the cluster and its running sandboxes; stored data stays", down, NULL,
+     "down"},
+    {"status", "", "Show the daemons; exit with 1 unless all run", status, NULL, "status --json"},
+    {"env", "", "Print the variables that point the E2B SDKs at the cluster", env, NULL,
+     "env >cubicle.env"},
     {0},
 };

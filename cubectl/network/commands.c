@@ -199,14 +199,15 @@ static const struct command_option secret_options[] = {
 
 const struct command network_commands[] = {
     {"net log", "SANDBOX", "Show a sandbox's connections, look-ups and denials", show_log,
-     log_options, NULL},
+     log_options, "net log $id"},
     {"net explain", "SANDBOX HOST:PORT", "Say which rule decides a connection", explain, NULL,
      "net explain $id pypi.org:443"},
     {"net set", "SANDBOX", "Replace a running sandbox's whole network policy", set_policy,
      policy_options, "net set $id --no-internet --allow pypi.org"},
     {"secret set", "NAME", "Store standard input as a secret and print its placeholder", set_secret,
      secret_options, "secret set github --hosts github.com,api.github.com <token.txt"},
-    {"secret list", "", "List the team's secrets, without their values", list_secrets, NULL, NULL},
-    {"secret delete", "NAME", "Delete a secret", delete_secret, NULL, NULL},
+    {"secret list", "", "List the team's secrets, without their values", list_secrets, NULL,
+     "secret list"},
+    {"secret delete", "NAME", "Delete a secret", delete_secret, NULL, "secret delete github"},
     {0},
 };

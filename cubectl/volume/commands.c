@@ -53,8 +53,8 @@ static const struct command_option create_options[] = {
 const struct command volume_commands[] = {
     {"volume create", "NAME", "Make a volume and print its id", create, create_options,
      "volume create datasets --size 2048"},
-    {"volume list", "", "List the team's volumes", list, NULL, NULL},
+    {"volume list", "", "List the team's volumes", list, NULL, "volume list"},
     {"volume delete", "NAME", "Delete a volume, by name or id, with its files", destroy, NULL,
-     NULL},
+     "volume delete data"},
     {0},
 };

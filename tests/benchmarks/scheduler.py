@@ -39,16 +39,39 @@ def placement():
         contextlib.closing(sqlite3.connect(large.home / "bare.db", isolation_level=None)) as bare,
     ):
         # The scheduler's own settings, which are the quickest that survive a power cut.
-        bare.executescript("PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; CREATE TABLE rows (x)")
+        bare.executescript(
+            "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; CREATE TABLE rows (x)"
+        )
         small.play("create", 1000)
         large.play("create", 10000)
-        rounds = [(*_batch(small), *_batch(large), _bare_commits_per_second(bare)) for _ in range(ROUNDS)]
+        rounds = [
+            (*_batch(small), *_batch(large), _bare_commits_per_second(bare)) for _ in range(ROUNDS)
+        ]
         _, small_cost, rate, large_cost, commits = map(statistics.median, zip(*rounds, strict=True))
         large.play("create", 100000)
         assert large.stored_after_a_crash() == large.live
     overruns = small.overruns + large.overruns
     return [
-        Row.ratio("scheduler: CPU for a create with 10,000 live, against 1,000", large_cost, small_cost, "us", at_most=1.5),
-        Row.ratio("scheduler: durable creates, against bare SQLite commits", rate, commits, "1/s", at_least=0.5),
-        Row(f"scheduler: times a node was over a limit, filled to {large.live:,}", overruns, None, "", "0", overruns == 0),
+        Row.ratio(
+            "scheduler: CPU for a create with 10,000 live, against 1,000",
+            large_cost,
+            small_cost,
+            "us",
+            at_most=1.5,
+        ),
+        Row.ratio(
+            "scheduler: durable creates, against bare SQLite commits",
+            rate,
+            commits,
+            "1/s",
+            at_least=0.5,
+        ),
+        Row(
+            f"scheduler: times a node was over a limit, filled to {large.live:,}",
+            overruns,
+            None,
+            "",
+            "0",
+            overruns == 0,
+        ),
     ]

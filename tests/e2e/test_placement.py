@@ -82,7 +82,10 @@ def test_a_template_can_require_a_level(node, api, tmp_path):
 
 def test_labels_and_cpu_features_must_all_be_there(node, api):
     [offer] = json.loads(node.ctl("node", "list", "--json").stdout)
-    assert (offer["labels"], offer["otherBackends"]) == ({"zone": "east", "disk": "ssd"}, ["gvisor"])
+    assert (offer["labels"], offer["otherBackends"]) == (
+        {"zone": "east", "disk": "ssd"},
+        ["gvisor"],
+    )
     assert "sse4_2" in offer["cpuFeatures"]
     node.ctl("sandbox", "create", "--node-label", "disk=ssd", "--cpu-feature", "sse4_2")
     create(api, 400, "zone=west", nodeLabels={"disk": "ssd", "zone": "west"})

@@ -55,7 +55,8 @@ static void count(struct node *node, const Cube__NodeResources *size, int64_t si
                 node->memory_mb > limit->memory_mb || node->disk_mb > limit->disk_mb;
 }
 
-static bool serve_create(struct rpc_call *call, const void *request, void *context, struct error *err)
+static bool serve_create(struct rpc_call *call, const void *request, void *context,
+                         struct error *err)
 {
     struct node *node = context;
     if (node->number < broken)
@@ -165,7 +166,8 @@ static void create_some(void *unused)
         request.sandbox = &wanted;
         auto_message Cube__Sandbox *made = NULL;
         struct error err;
-        if (rpc_call(scheduler, &cube__sandboxes__descriptor, "Create", &request, &made, NULL, &err))
+        if (rpc_call(scheduler, &cube__sandboxes__descriptor, "Create", &request, &made, NULL,
+                     &err))
             array_append(live, live_count, xstrdup(made->spec->id));
         else if (strstr(err.message, "is full"))
             left_to_do = 0;
@@ -194,7 +196,8 @@ static void play(void *argument)
     int64_t nodes;
     auto_free char *url = rpc_local_url("scheduler");
     scheduler = rpc_client_new(url, "the scheduler", &err);
-    if (!scheduler || !(text_to_int(argv[2], 1, 4096, &nodes) || error_set(&err, ERROR_INVALID, "bad COUNT")))
+    if (!scheduler ||
+        !(text_to_int(argv[2], 1, 4096, &nodes) || error_set(&err, ERROR_INVALID, "bad COUNT")))
         fail(&err);
     for (int i = 0; i < nodes; i++)
         start_node(argv[1], i);
