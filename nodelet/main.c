@@ -1,4 +1,5 @@
 #include "common/base/file.h"
+#include "common/base/rootless.h"
 #include "common/base/text.h"
 #include "common/cluster/link.h"
 #include "common/cluster/member.h"
@@ -118,5 +119,7 @@ int main(int argc, char **argv)
         volume_export_main(argc - 2, argv + 2);
     if (argc > 1 && text_equal(argv[1], IMPORT_OPTION))
         return import_main(argc - 2, argv + 2);
+    /* Were it set by mistake, containers would get the host's own ids. */
+    unsetenv(ROOTLESS_VARIABLE);
     return daemon_main(&nodelet, argc, argv);
 }

@@ -64,9 +64,10 @@ static bool lock(struct box *box, const char *name, struct error *err)
         box->lock = open(box->folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
         if (box->lock < 0 && errno == ENOENT)
             return error_set(err, ERROR_NOT_FOUND, "there is no box named %s", name);
-        if (box->lock < 0 || (flock(box->lock, LOCK_EX | LOCK_NB) < 0 && errno != EWOULDBLOCK))
+        bool locked = box->lock >= 0 && flock(box->lock, LOCK_EX | LOCK_NB) == 0;
+        if (!locked && errno != EWOULDBLOCK)
             return error_from_errno(err, "lock %s", box->folder);
-        if (flock(box->lock, LOCK_EX | LOCK_NB) == 0 && is_still_there(box))
+        if (locked && is_still_there(box))
             return true;
         if (deadline_left(deadline) == 0)
             return error_set(err, ERROR_CONFLICT, "the box %s is in use", name);

@@ -103,8 +103,9 @@ void embedded_serve(void)
     auto_message Cube__EmbeddedRequest *request = caller_read(TASK_FOREVER, &err);
     if (!request)
         return;
-    /* While we are still who we were, since the home follows from that. */
+    /* While we are still who we were, since these follow from that. */
     paths_enter(HOME_FOLDER);
+    setenv("CUBE_CACHE", paths_cache(), true);
     if (request->action_case == CUBE__EMBEDDED_REQUEST__ACTION_LIST) {
         auto_message Cube__EmbeddedReply *boxes = box_list();
         caller_reply(boxes);

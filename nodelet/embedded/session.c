@@ -4,6 +4,8 @@
 #include "common/base/file.h"
 #include "common/base/rootless.h"
 #include "common/base/text.h"
+#include "common/config/paths.h"
+#include "common/template/path.h"
 #include "nodelet/embedded/caller.h"
 #include "nodelet/embedded/content.h"
 #include "nodelet/embedded/home.h"
@@ -194,6 +196,25 @@ static bool claim(const struct session *session, struct error *err)
     return launch_claim(session->machine, launch, &identity, err);
 }
 
+/* A mount that holds our home would show a container the sockets that command other sandboxes, and
+ * being read-only does not close those. So an empty folder goes over it. */
+static bool hide_home(const struct session *session, const Cube__NodeMount *mount,
+                      struct error *err)
+{
+    auto_free char *home = realpath(paths_home(), NULL);
+    if (!home)
+        return error_from_errno(err, "find %s", paths_home());
+    if (!is_container(session) || !path_within(home, mount->host_path))
+        return true;
+    auto_free char *empty = xasprintf("%s/empty", session->machine->folder);
+    auto_free char *place = xasprintf("%s/%s", mount->guest_path, home + strlen(mount->host_path));
+    Cube__NodeMount cover = CUBE__NODE_MOUNT__INIT;
+    cover.host_path = empty;
+    cover.guest_path = place;
+    cover.read_only = true;
+    return folder_make(empty, 0755, err) && session->backend.mount(session->machine, &cover, err);
+}
+
 bool session_begin(struct session *session, const struct options *options, struct error *err)
 {
     *session = (struct session){.options = options, .box = BOX_CLOSED};
@@ -209,7 +230,8 @@ bool session_begin(struct session *session, const struct options *options, struc
     if (!session->machine || !claim(session, err))
         return false;
     for (size_t i = 0; i < options->mount_count; i++)
-        if (!session->backend.mount(session->machine, options->mounts[i], err))
+        if (!session->backend.mount(session->machine, options->mounts[i], err) ||
+            !hide_home(session, options->mounts[i], err))
             return error_prefix(err, "--mount %.300s", options->mounts[i]->host_path);
     publish_serve(session->machine->channel);
     return true;

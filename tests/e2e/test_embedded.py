@@ -8,6 +8,7 @@ import pty
 import random
 import re
 import select
+import shutil
 import signal
 import socket
 import struct
@@ -27,6 +28,8 @@ microvms = pytest.mark.only("microvm", "it is about the VMM")
 
 @pytest.fixture(scope="module")
 def account(pytestconfig, backend):
+    if backend not in ("container", "microvm"):
+        pytest.skip(f"`cubectl run` has no backend {backend}")
     return User(backend, pytestconfig.option.sanitize)
 
 
@@ -117,6 +120,19 @@ def test_signals_pass_through(user):
         assert process.wait(scaled(60)) == 128 + signal.SIGTERM
 
 
+@containers
+def test_stopping_cubectl_stops_the_command(user):
+    def states():
+        watched = [p for p, (name, _) in user.processes().items() if name in ("cubectl", "cat")]
+        return {Path(f"/proc/{pid}/stat").read_text().split()[2] for pid in watched}
+
+    with running(user, "echo ready; exec /bin/cat") as process:
+        process.send_signal(signal.SIGTSTP)
+        wait_until(lambda: states() == {"T"}, "both to stop")
+        process.send_signal(signal.SIGCONT)
+        assert process.communicate("again")[0] == "again"
+
+
 def test_the_terminal_passes_through_and_is_restored(user):
     ours, theirs = pty.openpty()
     usual, seen = termios.tcgetattr(theirs), bytearray()
@@ -200,6 +216,13 @@ def test_mounts_are_read_only_unless_asked(user):
     assert not (source / "new").exists()
 
 
+@containers
+def test_a_mount_of_the_home_leaves_out_other_sandboxes(user):
+    script = "ls -a /home/me/.local/share/cubicle/embedded; touch /home/me/.local/seen"
+    assert sh(user, script, "--mount", ".:/home/me:rw") == ".\n..\n"
+    assert (user.home / ".local/seen").exists()
+
+
 def test_environment_user_and_workdir(user):
     flags = ["--env", "A=b=c d", "--env", "MINE", "--user", "app", "--workdir", "/old"]
     script = 'echo "$A,$MINE,$OTHER,$(id -u):$(id -g),$PWD"'
@@ -224,9 +247,11 @@ def test_an_image_is_pulled_once_unless_asked_again(user):
     def version(text):
         return images.Image(images.busybox_layer(), images.tar(images.file("version", text)))
 
-    with images.Registry() as registry:
-        env = {"CUBE_BUILD_INSECURE_REGISTRIES": registry.host}
+    with images.Registry(private=True) as registry:
+        env = {"CUBE_BUILD_REGISTRY_CA": shutil.copy(registry.ca, user.folder)}
         name = registry.push("tool:1", version("first"))
+        assert "credentials" in refusal(user, "--image", name, env=env)
+        env["CUBE_LOGIN"] = f"{registry.USER}:{registry.PASSWORD}"
         assert sh(user, "cat /version", "--image", name, env=env) == "first"
         registry.push("tool:1", version("second"))
         assert sh(user, "cat /version", "--image", name, env=env) == "first"
@@ -314,8 +339,9 @@ def test_only_allowed_domains_are_reached_or_looked_up(user, internet):
     script = (
         reach(*(f"http://{url}" for url in urls)) + "; nslookup data.other.test 203.0.113.53 >&2; :"
     )
-    said = sh(user, script, "--allow", "*.web.test", env=internet.env)
-    assert said == f"hello from {WEB}\nno\nno\nno\nno\n"
+    done = attempt(user, script, "--allow", "*.web.test", env=internet.env | {"CUBE_LOG": "info"})
+    assert done.stdout == f"hello from {WEB}\nno\nno\nno\nno\n", done.stderr
+    assert "denied dns other.test" in done.stderr
     assert set(internet.queries) == {"api.web.test", "inside.web.test"}
 
 

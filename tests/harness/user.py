@@ -96,7 +96,7 @@ class User:
 
     def _make_account(self):
         self.etc = self.folder / "etc"
-        self.etc.mkdir()
+        self.etc.mkdir(exist_ok=True)
         account = f"tester:x:{UID}:{UID}::{self.home}:/bin/sh\n"
         (self.etc / "passwd").write_text(Path("/etc/passwd").read_text() + account)
         for table in ("subuid", "subgid"):
