@@ -30,6 +30,7 @@ static Cube__TemplateManifest *manifest_of(json_t *recipe, const char *version)
     manifest.user = (char *)json_get_text(recipe, "user");
     manifest.workdir = (char *)json_get_text(recipe, "workdir");
     manifest.start_command = (char *)json_get_text(recipe, "start");
+    manifest.start_user = (char *)json_get_text(recipe, "start_user");
     manifest.ready_command = (char *)json_get_text(recipe, "ready");
 
     char names[LAYERS_MAX][TEMPLATE_NAME_MAX + 32], *layers[LAYERS_MAX];

@@ -52,6 +52,6 @@ const struct command remote_commands[] = {
     {"ssh-config", "ID", "Make a short-lived SSH credential, and print its ssh_config entry",
      remote_ssh_config, ssh_options, "ssh-config $id >box.conf && ssh -F box.conf $id"},
     {"ssh-proxy", "FOLDER", "Carry one SSH connection; ssh runs this as its ProxyCommand",
-     remote_ssh_proxy, NULL, "ssh-proxy $id"},
+     remote_ssh_proxy, NULL, "ssh-proxy $credential_folder"},
     {0},
 };

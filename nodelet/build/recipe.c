@@ -177,6 +177,7 @@ static bool publish(struct job *job, const struct stage *stage, struct error *er
     manifest.user = stage->user;
     manifest.workdir = stage->workdir;
     manifest.start_command = own_start ? recipe->start_command : stage->start_command;
+    manifest.start_user = own_start ? "" : stage->start_user;
     manifest.ready_command =
         own_start || *recipe->ready_command ? recipe->ready_command : stage->ready_command;
     manifest.resources = order->resources;

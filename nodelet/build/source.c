@@ -161,6 +161,7 @@ static bool from_template(struct stage *stage, const char *id, struct error *err
     stage_set(&stage->user, manifest->user);
     stage_set(&stage->workdir, manifest->workdir);
     stage_set(&stage->start_command, manifest->start_command);
+    stage_set(&stage->start_user, manifest->start_user);
     stage_set(&stage->ready_command, manifest->ready_command);
     /* A built-in stands in for E2B's image, in which a Dockerfile starts as root. */
     stage->as_root = stage->job->order->recipe->dockerfile && !*manifest->team;
@@ -176,6 +177,7 @@ static void from_stage(struct stage *stage, const struct stage *parent)
     stage_set(&stage->user, parent->user);
     stage_set(&stage->workdir, parent->workdir);
     stage_set(&stage->start_command, parent->start_command);
+    stage_set(&stage->start_user, parent->start_user);
     stage_set(&stage->ready_command, parent->ready_command);
     stage->as_root = parent->as_root;
 }

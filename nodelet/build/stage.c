@@ -17,6 +17,7 @@ void stage_init(struct stage *stage, struct job *job)
         .user = xstrdup(""),
         .workdir = xstrdup(""),
         .start_command = xstrdup(""),
+        .start_user = xstrdup(""),
         .ready_command = xstrdup(""),
     };
 }
@@ -37,6 +38,7 @@ void stage_clear(struct stage *stage)
     free(stage->user);
     free(stage->workdir);
     free(stage->start_command);
+    free(stage->start_user);
     free(stage->ready_command);
 }
 

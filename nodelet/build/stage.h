@@ -14,7 +14,7 @@ struct stage {
     size_t layer_count;
     json_t *environment, *arguments;
     /* As in a manifest. */
-    char *user, *workdir, *start_command, *ready_command;
+    char *user, *workdir, *start_command, *start_user, *ready_command;
     /* The steps run as root until one names a user, and the template's user is still `user`. */
     bool as_root;
 };

@@ -116,6 +116,7 @@ bool launch_run(const struct machine *machine, const Cube__StoredLaunch *launch,
     if (!text_empty(launch->start_command)) {
         Cube__AgentExec start = CUBE__AGENT_EXEC__INIT;
         start.shell = launch->start_command;
+        start.user = launch->start_user;
         start.detach = true;
         started = channel_open(machine->channel, "Exec", &start, NULL,
                                CALL_TIMEOUT_MS * time_scale(), err);

@@ -46,6 +46,7 @@ Cube__StoredLaunch origin_launch(const struct origin *origin)
     launch.user = manifest->user;
     launch.directory = manifest->workdir;
     launch.start_command = manifest->start_command;
+    launch.start_user = manifest->start_user;
     launch.ready_command = manifest->ready_command;
     return launch;
 }

@@ -65,19 +65,24 @@ def test_environment_comes_from_the_sandbox_and_the_command(box):
 def test_user_and_directory(box):
     assert run(box, "id -un; id -Gn; pwd") == "user\nuser sudo\n/home/user\n"
     assert run(box, "id -un; pwd", user="root", cwd="/etc") == "root\n/etc\n"
-    assert run(box, "sudo id -u") == "0\n"
     with pytest.raises(AuthenticationException, match="nobody-here"):
         run(box, "true", user="nobody-here")
     with pytest.raises(InvalidArgumentException, match="cwd '/missing' does not exist"):
         run(box, "true", cwd="/missing")
 
 
+@pytest.mark.not_on("gvisor", "it ignores the set-user-id bit")
+def test_the_user_can_sudo(box):
+    assert run(box, "sudo id -u") == "0\n"
+
+
 def test_starts_clean(box):
     assert run(box, "ls /proc/self/fd").split() == ["0", "1", "2", "3"]
     assert run(box, "cat /proc/self/oom_score_adj") == "100\n"
-    masks = run(box, "grep -E 'SigBlk|SigIgn' /proc/self/status").split()[1::2]
-    assert [int(mask, 16) & 1 << 12 for mask in masks] == [0, 0]  # SIGPIPE
-    assert int(masks[0], 16) == 0
+    # It lists each signal that is blocked or ignored.
+    odd = run(box, "env --list-signal-handling true 2>&1")
+    assert "PIPE" not in odd and "BLOCK" not in odd
+    assert "PIPE" in run(box, "trap '' PIPE; env --list-signal-handling true 2>&1")
 
 
 def test_stdin_is_empty_unless_asked_for(box):

@@ -203,6 +203,7 @@ def test_missing_program_is_named_and_leaks_nothing(cluster, sandbox, pytestconf
     assert descriptors() < before + 10
 
 
+@pytest.mark.not_on("gvisor", "its /proc counts neither private memory nor bytes written")
 def test_endless_output_with_no_client_or_a_stuck_one_takes_no_memory(cluster, sandbox):
     def written(pid):
         return int(run(sandbox, f"awk '/wchar/ {{print $2}}' /proc/{pid}/io"))
@@ -231,7 +232,7 @@ def test_stuck_client_does_not_hold_up_another(envd):
 
 def test_image_without_bash_runs_commands_with_sh(sandbox):
     run(sandbox, "rm /bin/bash")
-    assert sandbox.commands.run("readlink /proc/$$/exe").stdout == "/usr/bin/dash\n"
+    assert sandbox.commands.run('echo "$0 ${BASH_VERSION:-dash}"').stdout == "/bin/sh dash\n"
 
 
 def test_folder_of_the_image_can_be_moved(sandbox):

@@ -164,6 +164,7 @@ def test_gzip_in_both_directions(box, folder):
     assert box.files.read(f"{folder}/file", gzip=True) == text
 
 
+@pytest.mark.not_on("gvisor", "its files have no extended attributes")
 def test_metadata_is_kept_until_the_next_write(box, folder):
     needs("metadata")
     assert box.files.write(f"{folder}/f", "", metadata={"Kind": "a b"}).metadata == {"kind": "a b"}

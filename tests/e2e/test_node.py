@@ -10,7 +10,7 @@ from e2b import CommandExitException, Sandbox, SandboxException
 from harness import scaled, wait_until
 
 MIB = 1 << 20
-container_only = pytest.mark.only("container", "a microVM has a kernel of its own")
+container_only = pytest.mark.only("container", "the others have a kernel of their own")
 # An emulated host gets a tenth of the load.
 SHARE = 1 if scaled(1) == 1 else 10
 
@@ -200,6 +200,27 @@ os._exit(0)"""
     assert run(box, "echo alive") == "alive"
 
 
+@pytest.mark.only("gvisor", "it is about that backend's processes")
+def test_gvisor_keeps_programs_off_the_host_kernel_and_has_no_host_root(node):
+    box, neighbour = create(), create()
+    box.commands.run("exec sleep 7007", background=True, timeout=0)
+    assert "gVisor" in run(
+        box,
+        'python3 -c "import ctypes as c; b = c.create_string_buffer(999);'
+        ' c.CDLL(None).klogctl(3, b, 999); print(b.value.decode())"',
+        user="root",
+    )
+    for pid in (pid for machine in machines(node) for pid in processes(node, machine)):
+        assert "7007" not in "".join(host(node, f"tr -d '\\0' </proc/{pid}/cmdline"))
+        assert "0" not in host(node, f"grep ^Uid: /proc/{pid}/status")
+    with pytest.raises(CommandExitException):
+        run(box, "touch /dev/cube-door/file || touch /dev/cube-places/0/file", user="root")
+
+    with pytest.raises((SandboxException, CommandExitException)):
+        run(box, "python3 -c 'b\"x\" * (900 << 20)'")
+    assert run(neighbour, "echo alive") == "alive"
+
+
 def test_a_sandbox_outlives_the_nodelet(node):
     box = create()
     pid = box.commands.run("sleep infinity", background=True, timeout=0).pid
@@ -253,7 +274,7 @@ def test_down_ends_sandboxes_and_keeps_paused_ones(node):
     wait_until(lambda: state(node, running) is None, "the other to be forgotten")
 
 
-@container_only
+@pytest.mark.not_on("microvm", "its disk is a chain of layers")
 def test_a_damaged_disk_is_refused_and_can_still_be_deleted(node):
     box = create()
     box.pause(request_timeout=scaled(120))
@@ -268,7 +289,7 @@ def test_a_damaged_disk_is_refused_and_can_still_be_deleted(node):
     wait_until(lambda: not traces(node), "its files to go")
 
 
-@pytest.mark.only("container", "a microVM's checkpoint cannot be made on another file system")
+@pytest.mark.not_on("microvm", "its checkpoint cannot be made on another file system")
 def test_a_full_disk_fails_the_pause_and_the_sandbox_runs_on(node):
     box = create()
     run(box, "head -c 1M /dev/urandom > file")
@@ -282,7 +303,7 @@ def test_a_full_disk_fails_the_pause_and_the_sandbox_runs_on(node):
     box.pause(request_timeout=scaled(120))
 
 
-@pytest.mark.only("container", "it freezes the control group as only that backend does")
+@pytest.mark.not_on("microvm", "it is not stopped through its control group")
 def test_a_sandbox_left_frozen_by_a_checkpoint_runs_on(node):
     box = create()
     (machine,) = machines(node)

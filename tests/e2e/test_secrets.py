@@ -213,7 +213,9 @@ def test_no_trace_of_a_credential_is_in_the_sandbox_or_on_disk(make, internet, o
     if backend == "container":
         pids = processes_beside(box.host_pid())
     else:
-        pids = subprocess.check_output(["pgrep", "cube-vmm"], text=True).split()
+        pids = subprocess.check_output(
+            ["pgrep", "-f", "^(runsc-|[^ ]*cube-vmm)"], text=True
+        ).split()
     assert found_in(chunk for pid in pids for chunk in memory_of(pid)) == {control}
 
     paths = ("", "/network/log", "/logs")

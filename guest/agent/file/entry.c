@@ -157,7 +157,10 @@ Envd__EntryList *entry_list(const char *path, unsigned depth, struct error *err)
 bool entry_is_remote(int fd)
 {
     struct statfs system;
-    if (fstatfs(fd, &system) < 0)
+    struct stat own, root;
+    /* gVisor calls its root 9P, though nobody else writes there. */
+    if (fstatfs(fd, &system) < 0 ||
+        (fstat(fd, &own) == 0 && stat("/", &root) == 0 && own.st_dev == root.st_dev))
         return false;
     for (size_t i = 0; i < ARRAY_SIZE(remote_file_systems); i++)
         if ((uint32_t)system.f_type == remote_file_systems[i])
