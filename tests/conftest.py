@@ -110,13 +110,21 @@ def _machines_in_environment(option, **settings):
         _running.remove(machines)
 
 
+def _machines_maker(option):
+    with contextlib.ExitStack() as stack:
+        yield lambda **settings: stack.enter_context(_machines_in_environment(option, **settings))
+
+
+@pytest.fixture
+def new_machines(pytestconfig):
+    """Makes the control machine of a cluster of several, for a test marked on_host."""
+    yield from _machines_maker(pytestconfig.option)
+
+
 @pytest.fixture(scope="module")
 def new_module_machines(pytestconfig):
-    """Makes the control machine of a cluster of several, for a whole file marked on_host."""
-    with contextlib.ExitStack() as stack:
-        yield lambda **settings: stack.enter_context(
-            _machines_in_environment(pytestconfig.option, **settings)
-        )
+    """The same for a whole file."""
+    yield from _machines_maker(pytestconfig.option)
 
 
 @pytest.fixture

@@ -47,6 +47,7 @@ static struct transport *open_remote(const char *url, const Cube__TunnelOpen *op
         return channel_check_reply(reply, err) ? take_pointer(&link) : NULL;
     error_format_prefix(err, "the sandbox's node is not reachable");
     err->code = ERROR_UNAVAILABLE;
+    err->system_errno = link ? 0 : EHOSTUNREACH;
     return NULL;
 }
 

@@ -7,7 +7,8 @@
 #include "common/http/transport.h"
 
 /* Waits. A connection to the port, or NULL with the node's error, to which channel_port_closed
- * applies. `address` is the path of the node's tunnel socket, or its peer_url. */
+ * applies. `address` is the path of the node's tunnel socket, or its peer_url; if no link to that
+ * can be made, the errno is EHOSTUNREACH. */
 struct transport *tunnel_open(const char *address, const char *sandbox_id, uint16_t port,
                               int64_t timeout_ms, struct error *err);
 

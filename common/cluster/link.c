@@ -142,9 +142,12 @@ static struct transport *reach(const char *address, SSL_CTX *const *tls, int64_t
     int fd = dial_address(address, deadline_left(deadline), err);
     auto_transport struct transport *link = fd < 0 ? NULL : transport_new(fd);
     /* Only now is *tls read, since a renewal may have replaced it during the wait. */
-    return link && tls_connect_mutual(link, *tls, deadline_left(deadline), err)
-               ? take_pointer(&link)
-               : NULL;
+    if (!link || tls_connect_mutual(link, *tls, deadline_left(deadline), err))
+        return take_pointer(&link);
+    long verdict = SSL_get_verify_result(tls_session(link));
+    if (verdict == X509_V_ERR_SELF_SIGNED_CERT_IN_CHAIN)
+        error_format(err, ERROR_FORBIDDEN, "the daemon at %s belongs to another cluster", address);
+    return NULL;
 }
 
 static bool check_answerer(struct transport *link, const struct peer *wanted, struct error *err)
@@ -172,12 +175,12 @@ static struct transport *open_with(SSL_CTX *const *tls, const char *url, const c
     open.service = (char *)service;
     struct error cause = {0};
     auto_transport struct transport *link = reach(address, tls, deadline, &cause);
-    bool asked = link && check_answerer(link, &wanted, &cause) &&
-                 wire_write_message(link, &open, deadline_left(deadline), &cause);
-    if (asked && wire_read_reply(link, NULL, NULL, deadline_left(deadline), &cause))
+    if (link && check_answerer(link, &wanted, &cause) &&
+        wire_write_message(link, &open, deadline_left(deadline), &cause) &&
+        wire_read_reply(link, NULL, NULL, deadline_left(deadline), &cause))
         return take_pointer(&link);
     /* With no errno, which callers could take for that of a port in a sandbox. */
-    error_format(err, asked && cause.code == ERROR_FORBIDDEN ? cause.code : ERROR_UNAVAILABLE, "%s",
+    error_format(err, cause.code == ERROR_FORBIDDEN ? cause.code : ERROR_UNAVAILABLE, "%s",
                  cause.message);
     return NULL;
 }

@@ -26,8 +26,8 @@ void link_offer(const char *service, unsigned roles, link_handler *handle, void 
 /* Accepts links on this port of `[cluster] bind`, for the life of the process. */
 bool link_listen(int64_t port, struct error *err);
 
-/* Waits. `url` is a peer_url. A peer that is not reached is ERROR_UNAVAILABLE, and one that refuses
- * this daemon ERROR_FORBIDDEN. */
+/* Waits. `url` is a peer_url. A peer that is not reached is ERROR_UNAVAILABLE, and a refusal by
+ * either end ERROR_FORBIDDEN. */
 struct transport *link_open(const char *url, const char *service, int64_t timeout_ms,
                             struct error *err);
 /* The same with no identity, to a scheduler whose authority has this fingerprint. */

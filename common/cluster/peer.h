@@ -6,7 +6,7 @@
 /* Bits, so that a set of roles is one number. */
 enum peer_role {
     PEER_STRANGER = 1 << 0, /* showed no certificate; it may only join */
-    PEER_LOCAL = 1 << 1,    /* came through a unix socket of this home, and is trusted */
+    PEER_LOCAL = 1 << 1,    /* came through a unix socket of this home */
     PEER_SCHEDULER = 1 << 2,
     PEER_NODE = 1 << 3,
     PEER_GATEWAY = 1 << 4,
@@ -31,6 +31,8 @@ struct peer {
     char name[PEER_NAME_MAX + 1]; /* its machine's; a node's id */
     /* New at each join and the same through renewals. It is what a revocation names. */
     char enrolment[PEER_ENROLMENT_SIZE];
+    /* Of a local peer: the role that its account is held to, or 0 if it may do anything. */
+    enum peer_role held_to;
 };
 
 extern const struct peer peer_local;

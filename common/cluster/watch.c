@@ -39,7 +39,8 @@ static bool is_stranded(const struct transport *link)
 {
     struct tcp_info info = {0};
     getsockopt(link->fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof(info)});
-    return info.tcpi_unacked > 0 && info.tcpi_last_ack_recv > PATIENCE_MS * time_scale();
+    return (info.tcpi_retransmits > 0 || info.tcpi_probes > 1) &&
+           MIN(info.tcpi_last_ack_recv, info.tcpi_last_data_recv) > PATIENCE_MS * time_scale();
 }
 
 static void patrol(void *unused)

@@ -24,7 +24,7 @@ struct remote {
     char *url, *peer;
     struct transport *link;
     uint64_t links_made, calls_made;
-    struct error failure; /* of the last attempt, unless a link has been made since */
+    struct error failure; /* why there is no link; unset during the first attempt */
     struct table calls;
     struct task_mutex writing;
     struct task_signal wanted;
@@ -59,11 +59,11 @@ static void name_call(char key[ID_SIZE], uint64_t id)
     text_format(key, ID_SIZE, "%" PRIu64, id);
 }
 
-static bool take_reply(struct remote *remote)
+static bool take_reply(struct remote *remote, struct error *err)
 {
     auto_message Cube__RpcFrame *frame = wire_read_message(
-        remote->link, &cube__rpc_frame__descriptor, RPC_FRAME_MAX, TASK_FOREVER, NULL);
-    if (!frame || !frame->reply)
+        remote->link, &cube__rpc_frame__descriptor, RPC_FRAME_MAX, TASK_FOREVER, err);
+    if (!frame)
         return false;
     char key[ID_SIZE];
     name_call(key, frame->id);
@@ -81,8 +81,10 @@ static void use_link(struct remote *remote, struct transport *link)
     remote->link = link;
     remote->links_made++;
     tell_calls(remote);
-    while (!remote->closed && take_reply(remote))
+    struct error lost = {0};
+    while (!remote->closed && take_reply(remote, &lost))
         ;
+    error_format(&remote->failure, ERROR_UNAVAILABLE, "the connection was lost: %s", lost.message);
     remote->link = NULL;
     transport_abort(link);
     task_mutex_hold(&remote->writing);

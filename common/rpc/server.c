@@ -8,6 +8,7 @@
 #include "common/base/log.h"
 #include "common/base/text.h"
 #include "common/cluster/link.h"
+#include "common/config/account.h"
 #include "common/loop/loop.h"
 #include "common/loop/task.h"
 #include "common/metrics/metric.h"
@@ -34,6 +35,7 @@ struct rpc_server {
     struct table endpoints;
     struct replay_cache replays;
     rpc_guard *guard;
+    uid_t gateway_user, proxy_user;
     LIST_HEAD(, delivery) deliveries;
     size_t running;
 };
@@ -133,9 +135,10 @@ static bool admit(const struct rpc_call *call, struct error *err)
     const struct peer *caller = call->caller;
     if (!call->request)
         return error_set(err, ERROR_INVALID, "malformed request");
-    if (caller->role != PEER_LOCAL && !(call->server->guard(call->request->method) & caller->role))
-        return error_set(err, ERROR_FORBIDDEN, "a %s may not call %.256s",
-                         peer_role_name(caller->role), call->request->method);
+    enum peer_role role = caller->role == PEER_LOCAL ? caller->held_to : caller->role;
+    if (role && !(call->server->guard(call->request->method) & role))
+        return error_set(err, ERROR_FORBIDDEN, "a %s may not call %.256s", peer_role_name(role),
+                         call->request->method);
     if (strlen(call->request->idempotency_key) > KEY_LENGTH_MAX)
         return error_set(err, ERROR_INVALID, "the idempotency key is over %d bytes",
                          KEY_LENGTH_MAX);
@@ -192,14 +195,27 @@ static void send_reply(const Cube__RpcReply *reply, void *argument)
     nng_ctx_send(delivery->context, delivery->aio);
 }
 
+static enum peer_role role_of_sender(const struct rpc_server *server, const nng_msg *message)
+{
+    uint64_t user;
+    if (!server->guard)
+        return 0;
+    if (nng_pipe_get_uint64(nng_msg_get_pipe(message), NNG_OPT_IPC_PEER_UID, &user) != 0)
+        return PEER_STRANGER;
+    return user == server->gateway_user ? PEER_GATEWAY
+           : user == server->proxy_user ? PEER_PROXY
+                                        : 0;
+}
+
 static void serve(void *argument)
 {
     struct delivery *delivery = argument;
     nng_msg *message = nng_aio_get_msg(delivery->aio);
     auto_message Cube__RpcRequest *request =
         cube__rpc_request__unpack(NULL, nng_msg_len(message), nng_msg_body(message));
+    struct peer caller = {.role = PEER_LOCAL, .held_to = role_of_sender(delivery->server, message)};
     nng_msg_free(message);
-    rpc_server_answer(delivery->server, &peer_local, request, send_reply, delivery);
+    rpc_server_answer(delivery->server, &caller, request, send_reply, delivery);
 }
 
 static void advance(void *argument)
@@ -273,5 +289,7 @@ bool rpc_server_listen(struct rpc_server *server, const char *url, struct error 
 void rpc_server_offer(struct rpc_server *server, rpc_guard *guard)
 {
     server->guard = guard;
+    server->gateway_user = account_user(ACCOUNT_API);
+    server->proxy_user = account_user(ACCOUNT_PROXY);
     link_offer("rpc", ~(unsigned)PEER_STRANGER, rpc_server_serve_link, server);
 }

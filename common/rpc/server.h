@@ -29,7 +29,8 @@ bool rpc_server_listen(struct rpc_server *server, const char *url, struct error 
 /* The roles that may call a method, which is named as "cube.Service/Method". */
 typedef unsigned rpc_guard(const char *method);
 
-/* Takes the calls that come to this daemon's port (link_listen) and that `guard` allows. */
+/* Takes the calls that come to this daemon's port (link_listen) and that `guard` allows. It
+ * then applies to this machine's gateway and proxy too, which are known by their accounts. */
 void rpc_server_offer(struct rpc_server *server, rpc_guard *guard);
 
 /* Who is calling. On another machine it has proved that with its certificate. */

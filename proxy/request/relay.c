@@ -132,7 +132,10 @@ static struct http_client *reach(struct visit *visit, struct error *err)
         destination_at_fault(err))
         return upstream;
     /* It may have paused, ended or moved since its route was cached. */
-    if (!directory_refresh(destination, visit->access != ACCESS_UNPROVEN, err))
+    auto_free char *unreached =
+        err->system_errno == EHOSTUNREACH ? xstrdup(destination->route->tunnel_address) : NULL;
+    if (!directory_refresh(destination, visit->access != ACCESS_UNPROVEN, err) ||
+        (unreached && text_equal(unreached, destination->route->tunnel_address)))
         return NULL;
     return destination_dial(destination, port, err);
 }
@@ -151,6 +154,12 @@ static bool explain_silence(struct visit *visit, struct error *err)
     if (!directory_refresh(visit->destination, false, &lookup) && lookup.code == ERROR_NOT_FOUND) {
         *err = lookup;
         return false;
+    }
+    /* A connection to another machine may have been lost on the way. */
+    if (peer_is_url(visit->destination->route->tunnel_address)) {
+        http_client_free(destination_dial(visit->destination, CHANNEL_ENVD_PORT, &lookup));
+        if (lookup.system_errno == EHOSTUNREACH)
+            return error_set(err, ERROR_UNAVAILABLE, "%s", lookup.message);
     }
     return destination_blame(visit->address.port, err);
 }

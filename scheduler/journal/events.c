@@ -25,6 +25,7 @@ Cube__Event event_of(const Cube__Sandbox *sandbox, Cube__EventType type)
     event.metadata = sandbox->metadata;
     event.n_metadata = sandbox->n_metadata;
     event.running_since = sandbox->running_since;
+    event.node = sandbox->node;
     return event;
 }
 
@@ -75,6 +76,13 @@ static struct store_rows find_events(const Cube__EventQuery *query)
         *SQL("", query->team, query->types, query->limit, query->offset, query->sandbox_id);
     statement.sql = texts[*query->sandbox_id != '\0'][query->oldest_first != 0];
     return store_read(&statement);
+}
+
+Cube__Event *event_find_last(const char *team, const char *sandbox_id)
+{
+    auto_rows struct store_rows rows =
+        store_read(SQL(OF_SANDBOX "ORDER BY id DESC" PAGE, team, -1, 1, 0, sandbox_id));
+    return store_next(&rows) ? event_of_row(&rows) : NULL;
 }
 
 /* Its events outlive a sandbox. */

@@ -17,3 +17,5 @@ void events_on_announce(void (*listener)(const char *team));
 
 /* The event in a row whose first columns are `id, entry`, on the heap; NULL as store_message. */
 Cube__Event *event_of_row(struct store_rows *rows);
+/* A sandbox's latest event, on the heap; or NULL. */
+Cube__Event *event_find_last(const char *team, const char *sandbox_id);

@@ -42,7 +42,8 @@ int64_t authority_horizon(void)
 
 static bool renew_own(struct error *err)
 {
-    static const struct peer scheduler = {PEER_SCHEDULER, PEER_CONTROL, PEER_CONTROL};
+    static const struct peer scheduler = {
+        .role = PEER_SCHEDULER, .name = PEER_CONTROL, .enrolment = PEER_CONTROL};
     identity_clear(&own);
     auto_der ProtobufCBinaryData key = identity_begin(&own), certificate = {0};
     auto_der ProtobufCBinaryData authority = identity_der(root.authority);

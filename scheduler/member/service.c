@@ -21,8 +21,8 @@ static bool name_subject(const struct peer *caller, const Cube__MemberSync *requ
                    ? error_set(err, ERROR_FORBIDDEN, "that is renewed only on the control machine")
                    : roster_extend(caller, authority_horizon(), err);
     *subject = (struct peer){.role = peer_role_parse(request->role), .enrolment = PEER_CONTROL};
-    if (subject->role < PEER_NODE)
-        return error_set(err, ERROR_INVALID, "'%.40s' is not a role", request->role);
+    if (subject->role < PEER_NODE || (caller->held_to && caller->held_to != subject->role))
+        return error_set(err, ERROR_FORBIDDEN, "this daemon cannot be a '%.40s'", request->role);
     if (!authority_certificate())
         return error_set(err, ERROR_CONFLICT, "the scheduler was started with no cluster address");
     if (roster_find(request->name))
@@ -74,10 +74,9 @@ bool members_start(struct rpc_server *server, struct error *err)
 
 bool members_listen(struct rpc_server *server, struct error *err)
 {
-    if (*cluster_settings()->address) {
-        rpc_server_offer(server, access_roles);
+    rpc_server_offer(server, access_roles);
+    if (*cluster_settings()->address)
         return link_listen(cluster_settings()->port, err);
-    }
     if (roster_table()->count)
         log_warn("the machines that have joined cannot connect: [cluster] address is not set");
     return true;

@@ -1,6 +1,7 @@
 #include "scheduler/network/service.h"
 
 #include "common/base/alloc.h"
+#include "scheduler/journal/events.h"
 #include "scheduler/network/prepare.h"
 #include "scheduler/node/registry.h"
 #include "scheduler/sandbox/lifecycle.h"
@@ -57,7 +58,11 @@ static bool serve_log(struct rpc_call *call, const void *message, void *context,
     struct error missing;
     const struct record *record = record_find(request->team, request->sandbox_id, &missing);
     bool exists = record != NULL;
-    const char *chosen = exists ? record->sandbox->node : node_choose(err);
+    auto_message Cube__Event *last =
+        exists ? NULL : event_find_last(request->team, request->sandbox_id);
+    const char *chosen = exists ? record->sandbox->node : last ? last->node : "";
+    if (!node_info(chosen))
+        chosen = node_choose(err);
     if (!chosen)
         return false;
     auto_free char *node = xstrdup(chosen);

@@ -15,6 +15,7 @@
 enum {
     NODES_MAX = 4096,
     NODE_ID_MAX = 64,
+    INFO_SIZE_MAX = 64 << 10,
 };
 
 /* Never freed. */
@@ -129,6 +130,9 @@ static bool check_speaker(const struct peer *caller, const Cube__NodeInfo *info,
     if (!info || !text_is_name(info->node_id, NODE_ID_MAX))
         return error_set(err, ERROR_INVALID, "a node's id is up to %d letters, digits, - and _",
                          NODE_ID_MAX);
+    if (protobuf_c_message_get_packed_size(&info->base) > INFO_SIZE_MAX)
+        return error_set(err, ERROR_TOO_LARGE, "a node describes itself in up to %d bytes",
+                         INFO_SIZE_MAX);
     if (caller->role != PEER_LOCAL)
         return peer_speaks_for(caller, info->node_id, err) && roster_judge(caller, err);
     return !roster_find(info->node_id) ||

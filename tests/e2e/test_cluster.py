@@ -17,7 +17,7 @@ import httpx
 import pytest
 from e2b import Sandbox, Volume, VolumeException
 from harness import ROOT, Api, scaled, wait_until
-from harness.link import FORBIDDEN, Link, Refused
+from harness.link import FORBIDDEN, Link, LocalLink, Refused
 from harness.machines import NODE_PORT, SCHEDULER_PORT
 from harness.templates import Templates
 from websockets.sync.client import connect
@@ -30,8 +30,8 @@ NODES = ["a", "b", "c"]
 def site(new_module_machines):
     """The first certificates, of the control machine and of `edge`, last only 20 seconds."""
     machines = new_module_machines(
-        CUBE_CLUSTER_SILENT_SECONDS=7,
-        CUBE_CLUSTER_LOST_SECONDS=7,
+        CUBE_CLUSTER_SILENT_SECONDS=6,
+        CUBE_CLUSTER_LOST_SECONDS=6,
         CUBE_CLUSTER_CERTIFICATE_SECONDS=scaled(20),
     )
     [edge] = machines.add(edge="gateway,proxy")
@@ -216,7 +216,7 @@ def test_a_token_works_once_and_only_in_time_and_for_its_own_cluster(site):
         return done.stderr
 
     assert "not a whole join token" in refusal(first, token[:50])
-    assert "TLS handshake failed" in refusal(first, re.sub(r"\w{64}@", "0" * 64 + "@", token))
+    assert "belongs to another cluster" in refusal(first, re.sub(r"\w{64}@", "0" * 64 + "@", token))
     assert "has joined" in refusal(first, token, "--name", "a")
     assert "control machine's" in refusal(first, token, "--name", "local")
     assert "is for the name" in refusal(first, site.token("--name", "z"), "--name", "one")
@@ -299,6 +299,14 @@ def test_a_daemon_may_call_only_what_its_role_needs(site):
         for service in {"tunnel", "volumes", "join"} - {*offered}:
             with pytest.raises(Refused, match="not offered"):
                 Link(site["b"].address, NODE_PORT, identity, service)
+
+
+def test_the_control_machines_proxy_is_held_to_its_role_too(site):
+    user = (site.home / "proxy").stat().st_uid
+    with LocalLink(site.home / "run/scheduler.sock", user) as link:
+        assert not is_forbidden(link, "Routes/Find") and is_forbidden(link, "Teams/CreateKey")
+        with pytest.raises(Refused, match="cannot be a 'gateway'"):
+            link.call("Members/Sync", {2: "a key", 3: "gateway", 4: "control"})
 
 
 def test_a_node_speaks_only_for_itself(site, api):

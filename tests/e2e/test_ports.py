@@ -393,9 +393,14 @@ def test_a_renewed_certificate_is_taken_up_without_a_restart(new_cluster):
     old = presented()
     cluster.shell('echo half written >"$CUBE_HOME/tls/server.pem"')
     assert presented() == old
+    for program in ["api", "proxy"]:
+        cluster.shell(f'kill -HUP $(cat "$CUBE_HOME/run/cube-{program}.pid")')
+    wait_until(lambda: "keeping the old certificate" in cluster.log("api"))
     cluster.shell('rm "$CUBE_HOME/tls/server.pem"')
     cluster.up()
     assert presented() != old
+    cluster.shell('kill -HUP $(cat "$CUBE_HOME/run/cube-proxy.pid")')
+    wait_until(lambda: "loaded the certificate" in cluster.log("proxy"))
 
 
 @pytest.mark.old_sdk

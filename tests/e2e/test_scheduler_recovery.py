@@ -1,5 +1,6 @@
 """The control plane when a daemon dies or a node is full."""
 
+import shutil
 import signal
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
@@ -96,6 +97,36 @@ def test_the_node_and_the_records_are_reconciled(api, small):
     wait_until(lambda: not on_node(small, forgotten) and not on_node(small, snapshot))
     wait_until(lambda: api.state(stale) == "paused")
     assert attach(api, stale).is_running()
+
+
+@pytest.mark.on_host
+@pytest.mark.parametrize("fate", ["restored", pytest.param("lost", marks=pytest.mark.slow)])
+def test_a_node_keeps_what_an_older_database_does_not_list(new_cluster, tmp_path, fate):
+    cluster = new_cluster(CUBE_NODE_POOL="0")
+    api, database = Api(cluster), cluster.home / "scheduler/cubicle.db"
+    edit_database(cluster, "VACUUM INTO ?", str(tmp_path / "backup"))
+    with closing(sqlite3.connect(tmp_path / "backup")) as backup:
+        [(saved_tick,)] = backup.execute("SELECT max(tick) FROM history")
+    later = api.create()
+    snapshot = api.call("POST", f"/sandboxes/{later}/snapshots")["id"]
+    mark = cluster.home / "node/mark"
+    wait_until(lambda: mark.exists() and mark.read_bytes()[-1] > saved_tick, "a later mark")
+
+    cluster.kill("scheduler", signal.SIGTERM)
+    for path in database.parent.glob("cubicle.db*"):
+        path.unlink()
+    if fate == "restored":
+        shutil.copy(tmp_path / "backup", database)
+    cluster.up()
+    wait_until(lambda: api.call("GET", "/nodes/local")["unlisted"] == 2)
+    # By now the node has a mark that this database knows.
+    cluster.kill("scheduler")
+    cluster.up()
+    wait_until(lambda: api.call("GET", "/nodes/local")["unlisted"] == 2)
+    assert api.call("GET", "/nodes/local")["held"]
+    assert on_node(cluster, later) and on_node(cluster, snapshot)
+    cluster.ctl("node", "prune", "local")
+    wait_until(lambda: not on_node(cluster, later) and not on_node(cluster, snapshot))
 
 
 def test_a_sandbox_killed_while_its_node_is_down_ends_when_it_returns(api, small):

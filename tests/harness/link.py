@@ -1,5 +1,6 @@
-"""A daemon of another machine, as far as the protocol between machines goes."""
+"""Calls a daemon as another daemon would."""
 
+import os
 import socket
 import ssl
 import struct
@@ -85,6 +86,31 @@ class Link:
             raise Refused(reply)
         return decode(reply.get(3, b""))
 
+    def _ask(self, request):
+        return decode(self.exchange({1: 1, 2: request}).get(3, b""))
+
     def call(self, method, body=None):
-        request = {1: f"cube.{method}", 2: body or {}, 5: scaled(60_000)}
-        return self._body_of(decode(self.exchange({1: 1, 2: request}).get(3, b"")))
+        return self._body_of(self._ask({1: f"cube.{method}", 2: body or {}, 5: scaled(60_000)}))
+
+
+class LocalLink(Link):
+    """The same calls in nng's framing on a unix socket, which `user` is seen to have connected to."""
+
+    def __init__(self, path, user):
+        self.socket = socket.socket(socket.AF_UNIX)
+        group = os.stat(path).st_gid
+        os.setegid(group)
+        os.seteuid(user)
+        try:
+            self.socket.connect(str(path))
+        finally:
+            os.seteuid(0)
+            os.setegid(0)
+        self.socket.settimeout(scaled(60))
+        self.socket.sendall(b"\0SP\0\0\x30\0\0")
+        self._read(8)
+
+    def _ask(self, request):
+        wire = b"\x80\0\0\x01" + encode(request)
+        self.socket.sendall(struct.pack(">BQ", 1, len(wire)) + wire)
+        return decode(self._read(struct.unpack(">BQ", self._read(9))[1])[4:])

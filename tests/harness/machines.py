@@ -86,10 +86,12 @@ class Machines:
 
     def __enter__(self):
         with contextlib.ExitStack() as self._stack:
+            self._namespaces = self._stack.enter_context(contextlib.ExitStack())
             self._add_namespace(self._switch)
             run(f"ip -n {self._switch} link add bridge up type bridge")
             self._plug("", f"client{self._number}", "client")
             self._stack.callback(run, f"ip link delete client{self._number}")
+            self._stack.callback(self._destroy_all)
             self.control = self.blank("local")
             self.control.up()
             self.api = Api(self.control)
@@ -102,9 +104,13 @@ class Machines:
     def __getitem__(self, name):
         return self.by_name[name]
 
+    def _destroy_all(self):
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(Machine.destroy, self.by_name.values()))
+
     def _add_namespace(self, name):
         run(f"ip netns add {name}; ip -n {name} link set lo up")
-        self._stack.callback(run, f"ip netns delete {name}")
+        self._namespaces.callback(run, f"ip netns delete {name}")
 
     def _plug(self, ip_options, link, port):
         address = f"10.77.{self._number}.{next(self._hosts)}"
@@ -123,7 +129,6 @@ class Machines:
         address = self._plug(f"-n {namespace}", "eth0", f"to-{name}")
         backend, sanitize, shared = self._options
         machine = Machine(name, namespace, address, backend, sanitize, shared | settings)
-        self._stack.callback(machine.destroy)
         self.by_name[name] = machine
         if name != "local":
             urls = {"E2B_API_URL": machine.api_url, "E2B_SANDBOX_URL": machine.proxy_url}
