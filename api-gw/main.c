@@ -6,6 +6,7 @@
 #include "api-gw/network/routes.h"
 #include "api-gw/node/routes.h"
 #include "api-gw/sandbox/routes.h"
+#include "api-gw/store/routes.h"
 #include "api-gw/team/routes.h"
 #include "api-gw/template/routes.h"
 #include "api-gw/volume/routes.h"
@@ -32,6 +33,8 @@ static bool start(struct error *err)
     event_routes_add();
     webhook_routes_add();
     volume_routes_add();
+    store_routes_add();
+    drain_routes_add();
     network_routes_add();
     secret_routes_add();
     template_routes_add();

@@ -11,6 +11,7 @@
 #include "cubectl/remote/commands.h"
 #include "cubectl/sandbox/commands.h"
 #include "cubectl/sandbox/watch.h"
+#include "cubectl/store/commands.h"
 #include "cubectl/team/commands.h"
 #include "cubectl/team/ledger.h"
 #include "cubectl/template/commands.h"
@@ -30,6 +31,7 @@ int main(int argc, char **argv)
         ledger_commands,     //
         event_commands,      //
         template_commands,   //
+        store_commands,      //
         volume_commands,     //
         network_commands,    //
         backup_commands,     //

@@ -9,6 +9,7 @@
 #include "common/rpc/client.h"
 #include "nodelet/build/service.h"
 #include "nodelet/build/settings.h"
+#include "nodelet/bundle/service.h"
 #include "nodelet/checkpoint/checkpoint.h"
 #include "nodelet/config/settings.h"
 #include "nodelet/container/helper.h"
@@ -73,6 +74,7 @@ static bool start(struct error *err)
         return false;
     files_collect();
     service_add(server);
+    bundles_serve(server);
     pool_start();
     monitor_start();
     gauges_start();

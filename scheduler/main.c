@@ -11,6 +11,7 @@
 #include "scheduler/journal/events.h"
 #include "scheduler/member/service.h"
 #include "scheduler/meter/meter.h"
+#include "scheduler/move/drain.h"
 #include "scheduler/network/service.h"
 #include "scheduler/node/registry.h"
 #include "scheduler/node/service.h"
@@ -19,6 +20,8 @@
 #include "scheduler/sandbox/reconcile.h"
 #include "scheduler/sandbox/service.h"
 #include "scheduler/secret/secret.h"
+#include "scheduler/shared/objects.h"
+#include "scheduler/shared/upkeep.h"
 #include "scheduler/store/store.h"
 #include "scheduler/team/key.h"
 #include "scheduler/team/team.h"
@@ -45,6 +48,8 @@ static bool (*const modules[])(struct rpc_server *server, struct error *err) = {
     secrets_start,     //
     webhooks_start,    //
     network_start,     //
+    upkeep_start,      //
+    drains_start,      //
     reconcile_start,   //
     nodes_start,       //
 };
@@ -52,8 +57,8 @@ static bool (*const modules[])(struct rpc_server *server, struct error *err) = {
 static bool configure(struct error *err)
 {
     return cluster_settings_load(err) && queue_configure(err) && builds_configure(err) &&
-           volumes_configure(err) && metrics_configure(err) && journal_configure(err) &&
-           network_settings_load(err);
+           volumes_configure(err) && objects_configure(err) && metrics_configure(err) &&
+           journal_configure(err) && network_settings_load(err);
 }
 
 static bool start(struct error *err)

@@ -51,6 +51,7 @@ static json_t *view_node(const Cube__NodeStatus *status)
     json_object_set_new(view, "otherBackends",
                         field_from_texts(info->other_backends, info->n_other_backends));
     json_object_set_new(view, "cpuFeatures", view_features(info->cpu_features));
+    json_object_set_new(view, "cordoned", json_boolean(status->cordoned));
     if (*info->address)
         json_object_set_new(view, "address", json_text(info->address));
     return view;

@@ -104,8 +104,12 @@ static bool connect_with(struct api_request *request, int64_t default_timeout, b
         message.auto_pause = field_bool(body, "autoPause", false);
     }
     auto_message Cube__SandboxConnection *connection = NULL;
-    return call("Connect", &message, &connection, err) &&
-           api_reply(request, connection->resumed ? 201 : 200,
+    if (!call("Connect", &message, &connection, err))
+        return false;
+    if (connection->resumed)
+        api_reply_header(request, "Cube-Saved-State",
+                         saved_state_name(connection->sandbox->restored));
+    return api_reply(request, connection->resumed ? 201 : 200,
                      sandbox_view_connection(connection->sandbox));
 }
 

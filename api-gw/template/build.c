@@ -85,7 +85,8 @@ static bool start_build(struct api_request *request, struct error *err)
     message.build_id = (char *)api_param(request, "buildID");
     message.recipe = recipe;
     return recipe &&
-           api_call(&cube__templates__descriptor, "StartBuild", &message, NULL, NULL, err) &&
+           api_call(&cube__templates__descriptor, "StartBuild", &message, NULL, API_CALL_SLOW,
+                    err) &&
            api_reply(request, 202, NULL);
 }
 

@@ -93,7 +93,7 @@ static bool session_open(struct session *session, const struct api_request *requ
     operation.volume_id = volume.id;
     auto_message Cube__VolumeLocation *location = NULL;
     if (!api_call(&cube__volumes__descriptor, "Locate", &volume, &location,
-                  &(struct rpc_options){.read_only = true}, err) ||
+                  &(struct rpc_options){.timeout_ms = STALL_MS, .read_only = true}, err) ||
         !parse(request, &operation, err))
         return false;
     session->fd = cluster_stream_open(location->socket, "volumes", CONNECT_MS * time_scale(), err);

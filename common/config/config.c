@@ -103,6 +103,7 @@ static bool is_section(const char *name)
         "node",         //
         "proxy",        //
         "queue",        //
+        "store",        //
         "templates",    //
         "volumes",      //
     };

@@ -20,10 +20,11 @@ static void summarise(json_t *row)
 
 static bool list(struct invocation *call, struct error *err)
 {
-    static const struct column columns[] = {
-        {"NODE", "nodeID"},           {"ROLES", "roles"},       {"STATE", "state"},
-        {"BACKEND", "backend"},       {"RUNNING", "sandboxes"}, {"CPUS", "cpus"},
-        {"MEMORY (MiB)", "memoryMB"}, {"PAUSED", "paused"},     {0}};
+    static const struct column columns[] = {{"NODE", "nodeID"},           {"ROLES", "roles"},
+                                            {"STATE", "state"},           {"BACKEND", "backend"},
+                                            {"RUNNING", "sandboxes"},     {"CPUS", "cpus"},
+                                            {"MEMORY (MiB)", "memoryMB"}, {"PAUSED", "paused"},
+                                            {"CORDONED", "cordoned"},     {0}};
     auto_json json_t *rows = NULL;
     if (!client_call("GET", "/nodes?all=true", NULL, &rows, err))
         return false;

@@ -179,6 +179,15 @@ char *sandbox_paused_folder(const struct sandbox *sandbox)
     return xasprintf("%s/paused", sandbox->folder);
 }
 
+void sandbox_fill(struct sandbox *sandbox, const Cube__StoredSandbox *record)
+{
+    sandbox->state = record->state;
+    sandbox->saved_bytes = record->saved_bytes;
+    sandbox->spec = message_copy(record->spec);
+    sandbox->launch = message_copy(record->launch);
+    sandbox->resources = machine_resources_from_message(record->resources);
+}
+
 static void thaw_disk(void *argument)
 {
     auto_free char *channel = argument;
@@ -218,11 +227,7 @@ static bool recover(const char *id)
         return true;
     }
 
-    sandbox->state = record->state;
-    sandbox->saved_bytes = record->saved_bytes;
-    sandbox->spec = message_copy(record->spec);
-    sandbox->launch = message_copy(record->launch);
-    sandbox->resources = machine_resources_from_message(record->resources);
+    sandbox_fill(sandbox, record);
     sandbox_set_machine(sandbox, machine_adopt(record->machine_id));
     sandbox->memory_kept =
         record->memory_kept && (text_empty(record->machine_id) || sandbox->machine);

@@ -70,6 +70,8 @@ void sandbox_unreserve(struct sandbox *sandbox);
  * paused one: nothing else outlives the host's kernel. Waits. */
 bool sandbox_save(const struct sandbox *sandbox, Cube__NodeSandboxState state,
                   const struct machine *machine, struct error *err);
+/* Gives a new one all that a whole record says, but for its machine and its memory. */
+void sandbox_fill(struct sandbox *sandbox, const Cube__StoredSandbox *record);
 /* Ends the sandbox and discards its folder. It is freed when it is released. Does not wait. */
 void sandbox_remove(struct sandbox *sandbox);
 

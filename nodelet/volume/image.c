@@ -23,9 +23,11 @@ enum {
     FORMAT_TIMEOUT_MS = 120000,
     /* So that a run of calls shares one mount. */
     LINGER_MS = 1000,
+    RETIRE_TIMEOUT_MS = 30000,
+    RETIRE_CHECK_MS = 50,
 };
 
-static struct table images;
+static struct table images, leaving;
 
 static struct volume_image *find(const char *id, struct error *err)
 {
@@ -70,20 +72,32 @@ static bool detach(void *id, struct error *err)
 }
 
 /* Two devices on one image would be two file systems writing over each other, so the number of the
- * device is recorded before it is mounted, and that one is used for as long as it lives. */
-static bool open_device(const char *id, struct loop_device *device, struct error *err)
+ * device is recorded before it is mounted, and that one is used for as long as it lives. With
+ * none, the descriptor is -1. */
+static bool reopen_device(const char *id, struct loop_device *device, struct error *err)
 {
     auto_free char *disk = part_path(id, "disk");
-    auto_free char *record = part_path(id, "loop");
+    auto_free char *record = part_path(id, VOLUME_LOOP_FILE);
     struct error absence = {0};
     auto_free char *earlier = file_read(record, 16, NULL, &absence);
     int64_t number;
+    device->fd = -1;
     if (earlier && text_to_int(earlier, 0, INT32_MAX, &number) &&
         loop_reopen(device, (int)number, disk, &absence))
         return true;
-    if (absence.system_errno == EMFILE || absence.system_errno == ENFILE ||
-        absence.system_errno == ENOMEM)
-        return error_set(err, ERROR_UNAVAILABLE, "%s", absence.message);
+    return (absence.system_errno != EMFILE && absence.system_errno != ENFILE &&
+            absence.system_errno != ENOMEM) ||
+           error_set(err, ERROR_UNAVAILABLE, "%s", absence.message);
+}
+
+static bool open_device(const char *id, struct loop_device *device, struct error *err)
+{
+    if (!reopen_device(id, device, err))
+        return false;
+    if (device->fd >= 0)
+        return true;
+    auto_free char *disk = part_path(id, "disk");
+    auto_free char *record = part_path(id, VOLUME_LOOP_FILE);
     if (!loop_attach(device, disk, false, err))
         return false;
     auto_free char *text = xasprintf("%d", device->number);
@@ -208,7 +222,43 @@ bool volume_image_delete(const char *id, struct error *err)
         return false;
     task_mutex_hold(&image->lock);
     image->mounted = false;
-    return task_offload(destroy, image->id, err);
+    bool destroyed = task_offload(destroy, image->id, err);
+    if (destroyed)
+        volume_image_stay(id);
+    return destroyed;
+}
+
+static bool check_detached(void *id, struct error *err)
+{
+    struct loop_device device;
+    if (!reopen_device(id, &device, err))
+        return false;
+    auto_close int fd = device.fd;
+    return fd < 0 || error_set(err, ERROR_CONFLICT, "a sandbox still has it mounted");
+}
+
+bool volume_image_retire(const char *id, struct error *err)
+{
+    table_put(&leaving, id, &leaving);
+    int64_t deadline = deadline_after(RETIRE_TIMEOUT_MS * time_scale());
+    for (;; task_sleep(RETIRE_CHECK_MS)) {
+        if (table_get(&images, id))
+            error_format(err, ERROR_CONFLICT, "a client is still reading or writing it");
+        else if (task_offload(check_detached, (void *)id, err))
+            return true;
+        if (deadline_left(deadline) == 0)
+            return false;
+    }
+}
+
+bool volume_image_is_leaving(const char *id)
+{
+    return table_get(&leaving, id) != NULL;
+}
+
+void volume_image_stay(const char *id)
+{
+    table_remove(&leaving, id);
 }
 
 void volume_images_unmount(void)

@@ -6,6 +6,9 @@
 
 #include "common/loop/task.h"
 
+/* The file of its folder that names its loop device, and means nothing on another node. */
+#define VOLUME_LOOP_FILE "loop"
+
 struct volume_image {
     char *id;
     char *content; /* the folder that users see */
@@ -23,6 +26,12 @@ struct volume_image *volume_image_open(const char *id, struct error *err);
 void volume_image_close(struct volume_image **image);
 
 #define auto_volume_image auto_cleanup(volume_image_close)
+
+/* Waits until nothing has it mounted, so that its image can be copied. It is then leaving, and no
+ * client may open it, until it is deleted or the scheduler sends one here again. */
+bool volume_image_retire(const char *id, struct error *err);
+bool volume_image_is_leaving(const char *id);
+void volume_image_stay(const char *id);
 
 /* Drops the mounts that an earlier nodelet left. Blocks. */
 void volume_images_unmount(void);

@@ -86,6 +86,14 @@ static bool close_file(void *file, struct error *err)
     return true;
 }
 
+static struct volume_image *open_for_client(const char *id, struct error *err)
+{
+    if (!volume_image_is_leaving(id))
+        return volume_image_open(id, err);
+    error_format(err, ERROR_UNAVAILABLE, "volume %s is moving to another node", id);
+    return NULL;
+}
+
 static void serve_content(int connection, const struct peer *gateway, void *unused)
 {
     (void)gateway, (void)unused;
@@ -94,7 +102,7 @@ static void serve_content(int connection, const struct peer *gateway, void *unus
     auto_message Cube__VolumeOperation *operation = stream_read_message(
         fd, &cube__volume_operation__descriptor, OPERATION_SIZE_MAX, STALL_MS, &err);
     auto_volume_image struct volume_image *image =
-        operation ? volume_image_open(operation->volume_id, &err) : NULL;
+        operation ? open_for_client(operation->volume_id, &err) : NULL;
     if (!image) {
         send_result(fd, NULL, &err);
         return;
@@ -134,7 +142,8 @@ static bool destroy(struct rpc_call *call, const void *request, void *context, s
 
 static bool locate(struct rpc_call *call, const void *request, void *context, struct error *err)
 {
-    (void)request, (void)context, (void)err;
+    (void)context, (void)err;
+    volume_image_stay(((const Cube__Volume *)request)->id);
     auto_free char *path = paths_in_home(SOCKET);
     Cube__VolumeLocation location = CUBE__VOLUME_LOCATION__INIT;
     location.socket = path;

@@ -7,8 +7,10 @@
 #include "scheduler/checkpoint/fork.h"
 #include "scheduler/checkpoint/index.h"
 #include "scheduler/checkpoint/name.h"
+#include "scheduler/move/move.h"
 #include "scheduler/node/registry.h"
 #include "scheduler/sandbox/lifecycle.h"
+#include "scheduler/shared/source.h"
 #include "scheduler/team/quota.h"
 #include "scheduler/team/storage.h"
 #include "scheduler/team/team.h"
@@ -30,8 +32,10 @@ static bool admit(const char *team_name, const char *text, struct checkpoint_nam
 static bool take_and_add(const struct record *record, const char *id, const char *name,
                          bool files_only, const char *call_key, struct error *err)
 {
-    auto_message Cube__NodeCheckpoint *taken = capture_take(record, id, files_only, err);
-    if (!taken)
+    const char *node = record->sandbox->node;
+    auto_message Cube__NodeCheckpoint *taken =
+        source_check_store(node, err) ? capture_take(record, id, files_only, err) : NULL;
+    if (!taken || !source_publish(BUNDLE_KIND(CHECKPOINT), id, node, err))
         return false;
     const Cube__SandboxSpec *spec = record->sandbox->spec;
     if (!storage_check(spec->team, taken->size_bytes, err)) {
@@ -45,6 +49,7 @@ static bool take_and_add(const struct record *record, const char *id, const char
     origin.cpus = spec->cpus;
     origin.memory_mib = spec->memory_mib;
     origin.disk_mib = spec->disk_mib;
+    origin.cpu_features = taken->memory_kept ? move_cpu_features(record->sandbox) : 0;
 
     Cube__Checkpoint checkpoint = CUBE__CHECKPOINT__INIT;
     checkpoint.id = (char *)id;
@@ -146,8 +151,8 @@ static bool call_node(const struct record *record, const char *method,
     Cube__NodeCheckpointRef ref = CUBE__NODE_CHECKPOINT_REF__INIT;
     ref.sandbox_id = record->sandbox->spec->id;
     ref.checkpoint_id = checkpoint->id;
-    return node_call(record->sandbox->node, &cube__node__descriptor, method, &ref, reply,
-                     &(struct rpc_options){.timeout_ms = NODE_SLOW_CALL_MS}, err);
+    return source_call(BUNDLE_KIND(CHECKPOINT), checkpoint->id, record->sandbox->node, method, &ref,
+                       reply, err);
 }
 
 static bool serve_rollback(struct rpc_call *call, const void *message, void *context,

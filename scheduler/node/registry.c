@@ -8,6 +8,7 @@
 #include "common/cluster/settings.h"
 #include "common/loop/task.h"
 #include "scheduler/member/roster.h"
+#include "scheduler/move/cordon.h"
 #include "scheduler/node/history.h"
 #include "scheduler/sandbox/queue.h"
 #include "scheduler/store/store.h"
@@ -194,6 +195,17 @@ bool node_is_ready(const char *id)
     return node && is_ready(node);
 }
 
+bool node_is_heard(const char *id)
+{
+    const struct node *node = table_get(&nodes, id);
+    return node && !is_silent(node);
+}
+
+size_t registry_count(void)
+{
+    return nodes.count;
+}
+
 bool node_is_lost(const char *id)
 {
     const struct node *node = table_get(&nodes, id);
@@ -324,6 +336,7 @@ const char *node_place(const struct placement_request *request, struct error *er
             .info = node->info,
             .stock = &node->stock,
             .ready = is_ready(node),
+            .cordoned = cordon_is_set(node->id),
             .used = usage_of_node(node->id),
         };
     }
@@ -368,6 +381,7 @@ Cube__NodeStatusList *registry_describe(void)
         status->info = node->info;
         status->state = state_of(node);
         status->ready = text_equal(status->state, "ready");
+        status->cordoned = cordon_is_set(node->id);
         status->held = node->held;
         status->unlisted = (uint32_t)node->unlisted;
         rows[at].usage = usage_message(usage_of_node(node->id));

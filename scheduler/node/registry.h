@@ -26,6 +26,9 @@ bool node_is_ready(const char *node);
 bool node_is_lost(const char *node);
 bool node_is_local(const char *node);
 bool registry_lost_any(void);
+/* Known and not silent, though it may be out of reach just now. */
+bool node_is_heard(const char *node);
+size_t registry_count(void);
 /* The scheduler has just started, and the node's first heartbeat is still to come. */
 bool node_is_awaited(const char *node);
 

@@ -8,8 +8,10 @@
 #include "common/base/text.h"
 #include "common/cluster/settings.h"
 #include "scheduler/member/roster.h"
+#include "scheduler/move/cordon.h"
 #include "scheduler/node/registry.h"
 #include "scheduler/sandbox/lost.h"
+#include "scheduler/volume/place.h"
 
 static Cube__Member *describe_member(const struct member *member)
 {
@@ -47,6 +49,9 @@ static bool check_removable(const Cube__NodeRef *ref, struct error *err)
     if (node_is_local(name) && node_is_ready(name))
         return error_set(err, ERROR_CONFLICT,
                          "node %s runs on the control machine, and would register again", name);
+    if (!ref->force && volume_any_on(name))
+        return error_set(err, ERROR_CONFLICT,
+                         "node %s has volumes: drain it, or give them up with force", name);
     return ref->force || usage.sandboxes + usage.paused == 0 ||
            error_set(err, ERROR_CONFLICT,
                      "node %s has %" PRId64 " running and %" PRId64
@@ -61,7 +66,8 @@ static bool serve_remove(struct rpc_call *call, const void *request, void *conte
     (void)call, (void)context;
     const Cube__NodeRef *ref = request;
     if (!check_removable(ref, err) || !roster_remove(ref->node_id, err) ||
-        !lost_give_up(ref->node_id, err) || !node_forget(ref->node_id, err))
+        !lost_give_up(ref->node_id, err) || !cordon_set(ref->node_id, false, err) ||
+        !node_forget(ref->node_id, err))
         return false;
     log_info("%s was removed from the cluster", ref->node_id);
     return true;

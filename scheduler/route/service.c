@@ -17,7 +17,8 @@ static Cube__Route *route_of(const Cube__Sandbox *sandbox, const struct peer *pr
     const Cube__NodeInfo *node = node_info(sandbox->node);
     Cube__Route route = CUBE__ROUTE__INIT;
     route.sandbox_id = sandbox->spec->id;
-    route.running = sandbox->state == CUBE__SANDBOX_STATE__SANDBOX_STATE_RUNNING;
+    route.running =
+        sandbox->state == CUBE__SANDBOX_STATE__SANDBOX_STATE_RUNNING && !sandbox->moving;
     auto_free char *address = route.tunnel_address =
         node_stream_address(sandbox->node, proxy, node ? node->tunnel_address : "");
     route.access_token = sandbox->spec->access_token;
@@ -37,6 +38,9 @@ static bool find(struct rpc_call *call, const void *request, void *unused, struc
     (void)unused;
     const Cube__RouteQuery *query = request;
     const struct record *record = record_find(NULL, query->sandbox_id, err);
+    auto_record struct record *moved = NULL;
+    if (record && record->sandbox->moving)
+        record = moved = record_lock(NULL, query->sandbox_id, err);
     return record && reply_route(call, record->sandbox);
 }
 

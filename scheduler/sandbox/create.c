@@ -8,8 +8,10 @@
 #include "scheduler/checkpoint/index.h"
 #include "scheduler/node/registry.h"
 #include "scheduler/sandbox/queue.h"
+#include "scheduler/shared/source.h"
 #include "scheduler/team/quota.h"
 #include "scheduler/team/team.h"
+#include "scheduler/volume/place.h"
 
 enum {
     SANDBOX_ID_SIZE = 21,
@@ -42,8 +44,11 @@ static bool start_on_node(const Cube__Sandbox *sandbox, Cube__NodeSandbox **star
 
     Cube__NodeCreateRequest request = CUBE__NODE_CREATE_REQUEST__INIT;
     request.spec = &wanted;
-    return node_call(sandbox->node, &cube__node__descriptor, "Create", &request, started,
-                     &(struct rpc_options){.timeout_ms = NODE_SLOW_CALL_MS}, err);
+    bool saved = *spec->checkpoint_id;
+    return volume_check_mounts(spec, sandbox->node, err) &&
+           source_call(saved ? BUNDLE_KIND(CHECKPOINT) : BUNDLE_KIND(TEMPLATE),
+                       saved ? spec->checkpoint_id : spec->build_id, sandbox->node, "Create",
+                       &request, started, err);
 }
 
 static bool save_started(struct record *record, const Cube__NodeSandbox *started, const char *head,
@@ -115,6 +120,7 @@ static bool reserve(void *argument, struct error *err)
         return true;
     struct placement_request request = placement_request_of(draft->spec, false);
     request.size.starting = 1;
+    request.cpu_features |= draft->guest_cpu_features;
     request.node = draft->node;
     request.avoid = reservation->tried;
     request.avoid_count = reservation->tried_count;
@@ -126,10 +132,11 @@ static bool reserve(void *argument, struct error *err)
     return true;
 }
 
-/* Whether another node might do better. */
+/* Whether another node might do better. It may have a sound copy, or the right CPU. */
 static bool is_refusal(const struct error *err)
 {
-    return err->code == ERROR_UNAVAILABLE || err->code == ERROR_NO_SPACE;
+    return err->code == ERROR_UNAVAILABLE || err->code == ERROR_NO_SPACE ||
+           err->code == ERROR_CORRUPT;
 }
 
 static Cube__Sandbox *repeat(const struct record *record, const Cube__Sandbox *draft,

@@ -2,7 +2,9 @@
 
 #include "common/base/clock.h"
 #include "common/base/log.h"
+#include "scheduler/move/move.h"
 #include "scheduler/node/registry.h"
+#include "scheduler/shared/source.h"
 #include "scheduler/team/quota.h"
 #include "scheduler/team/team.h"
 
@@ -41,8 +43,8 @@ bool lifecycle_kill(struct record *record, struct error *err)
     /* The node goes first so that its room is free once the record's is. */
     Cube__NodeSandboxRef ref = node_ref(record);
     struct error node_err;
-    if (!node_call(record->sandbox->node, &cube__node__descriptor, "Kill", &ref, NULL, NULL,
-                   &node_err))
+    if (*record->sandbox->node && !node_call(record->sandbox->node, &cube__node__descriptor, "Kill",
+                                             &ref, NULL, NULL, &node_err))
         log_warn("sandbox %s will end when its node is back: %s", ref.sandbox_id, node_err.message);
     if (!record_remove(record, err))
         return false;
@@ -55,9 +57,19 @@ static int64_t retention_end(const Cube__Lifecycle *lifecycle)
     return lifecycle->paused_retention_ms ? clock_wall_ms() + lifecycle->paused_retention_ms : 0;
 }
 
-static bool save_paused(struct record *record, const Cube__NodeSandbox *paused, struct error *err)
+Cube__SavedState lifecycle_saved_state(const Cube__Sandbox *sandbox, bool memory_kept)
 {
-    const Cube__NodeInfo *node = node_info(record->sandbox->node);
+    const Cube__NodeInfo *node = node_info(sandbox->node);
+    if (!memory_kept)
+        return CUBE__SAVED_STATE__SAVED_STATE_FILES;
+    return node && placement_keeps_memory(node, sandbox->spec->backend)
+               ? CUBE__SAVED_STATE__SAVED_STATE_MEMORY
+               : CUBE__SAVED_STATE__SAVED_STATE_FROZEN;
+}
+
+static bool save_paused(struct record *record, const Cube__NodeSandbox *paused, bool sent,
+                        struct error *err)
+{
     Cube__Sandbox next = *record->sandbox;
     next.state = CUBE__SANDBOX_STATE__SANDBOX_STATE_PAUSED;
     if (!record_is_paused(record)) {
@@ -65,12 +77,8 @@ static bool save_paused(struct record *record, const Cube__NodeSandbox *paused, 
         next.delete_at = retention_end(next.lifecycle);
     }
     next.saved_bytes = paused->saved_bytes;
-    if (!paused->memory_kept)
-        next.saved = CUBE__SAVED_STATE__SAVED_STATE_FILES;
-    else if (node && placement_keeps_memory(node, next.spec->backend))
-        next.saved = CUBE__SAVED_STATE__SAVED_STATE_MEMORY;
-    else
-        next.saved = CUBE__SAVED_STATE__SAVED_STATE_FROZEN;
+    move_note_saved(&next, paused->memory_kept, sent);
+    next.moving = false;
     if (!record_save(record, &next, err))
         return false;
     log_info("sandbox %s was paused", record->sandbox->spec->id);
@@ -78,10 +86,13 @@ static bool save_paused(struct record *record, const Cube__NodeSandbox *paused, 
 }
 
 static bool save_resumed(struct record *record, int64_t timeout_ms,
-                         const Cube__Lifecycle *lifecycle, struct error *err)
+                         const Cube__Lifecycle *lifecycle, Cube__SavedState restored,
+                         struct error *err)
 {
     Cube__Sandbox next = *record->sandbox;
     next.state = CUBE__SANDBOX_STATE__SANDBOX_STATE_RUNNING;
+    next.restored = restored;
+    next.in_store = next.moving = false;
     next.saved = CUBE__SAVED_STATE__SAVED_STATE_NONE;
     next.saved_bytes = 0;
     next.delete_at = 0;
@@ -101,10 +112,17 @@ bool lifecycle_pause(struct record *record, bool files_only, struct error *err)
     request.files_only = files_only;
     record_reserve(record);
     auto_message Cube__NodeSandbox *paused = NULL;
-    if (!call_node(record, "Pause", &request, &paused, err))
+    const char *node = record->sandbox->node;
+    if (!source_check_store(node, err) || !call_node(record, "Pause", &request, &paused, err))
         return false;
-    if (save_paused(record, paused, err))
+    Cube__BundleRef bundle = bundle_ref(BUNDLE_KIND(SANDBOX), request.sandbox_id);
+    bool shared = transfer_is_needed(node), sent = shared && transfer_send(&bundle, node, err);
+    if (sent == shared && save_paused(record, paused, sent, err))
         return true;
+    /* Its processes have gone, so it cannot be as it was. */
+    if (sent != shared && !paused->memory_kept &&
+        save_paused(record, paused, false, &(struct error){0}))
+        return error_prefix(err, "it is paused, but is only on its node for now");
     /* The pause may have taken the last of the disk. If this fails too, a heartbeat settles it. */
     Cube__NodeSandboxRef ref = node_ref(record);
     call_node(record, "Resume", &ref, NULL, &(struct error){0});
@@ -117,16 +135,15 @@ bool lifecycle_resume(struct record *record, int64_t timeout_ms, const Cube__Lif
     const Cube__SandboxSpec *spec = record->sandbox->spec;
     const Cube__Team *team = team_find(spec->team, err);
     struct placement_request place = placement_request_of(spec, false);
-    place.node = record->sandbox->node;
     if (!team || !team_constrain(team, &place, err) ||
         !quota_check_timeout(team, timeout_ms, err) ||
-        !quota_check_running(team, usage_of_team(team->name), place.size, err) ||
-        !node_place(&place, err))
+        !quota_check_running(team, usage_of_team(team->name), place.size, err))
         return false;
-    record_reserve(record);
-    Cube__NodeSandboxRef ref = node_ref(record);
-    return call_node(record, "Resume", &ref, NULL, err) &&
-           save_resumed(record, timeout_ms, lifecycle, err);
+    /* A move replaces the record's value, into which the argument may point. */
+    Cube__Lifecycle wanted = *lifecycle;
+    struct move_outcome outcome;
+    return move_start(record, NULL, &outcome, err) &&
+           save_resumed(record, timeout_ms, &wanted, outcome.restored, err);
 }
 
 bool lifecycle_set_timeout(struct record *record, int64_t timeout_ms, bool only_extend,
@@ -179,8 +196,9 @@ static int64_t wake_timeout(const Cube__Sandbox *sandbox)
 bool lifecycle_adopt(struct record *record, const Cube__NodeSandbox *actual, struct error *err)
 {
     if (actual->state == CUBE__NODE_SANDBOX_STATE__NODE_STATE_PAUSED)
-        return save_paused(record, actual, err);
-    return save_resumed(record, wake_timeout(record->sandbox), record->sandbox->lifecycle, err);
+        return save_paused(record, actual, false, err);
+    return save_resumed(record, wake_timeout(record->sandbox), record->sandbox->lifecycle,
+                        record->sandbox->saved, err);
 }
 
 Cube__Sandbox *lifecycle_wake(const char *id, struct error *err)

@@ -8,10 +8,14 @@
  * that, and returns a copy of its record, which may still be paused. NULL on failure. */
 Cube__Sandbox *lifecycle_wake(const char *id, struct error *err);
 
+/* What a pause on its present node keeps, given the node's word on its memory. Does not wait. */
+Cube__SavedState lifecycle_saved_state(const Cube__Sandbox *sandbox, bool memory_kept);
+
 /* The rest take a locked record. */
 
 /* Needs no node: one that is down kills the sandbox when it returns. */
 bool lifecycle_kill(struct record *record, struct error *err);
+/* Succeeds only once the shared store has it too, where that is in use. */
 bool lifecycle_pause(struct record *record, bool files_only, struct error *err);
 /* `lifecycle` replaces the sandbox's. */
 bool lifecycle_resume(struct record *record, int64_t timeout_ms, const Cube__Lifecycle *lifecycle,

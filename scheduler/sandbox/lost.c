@@ -3,6 +3,7 @@
 #include "common/base/alloc.h"
 #include "common/base/log.h"
 #include "common/base/text.h"
+#include "scheduler/move/move.h"
 #include "scheduler/node/registry.h"
 
 enum {
@@ -63,6 +64,8 @@ static bool give_up(const char *id, const char *node, struct error *err)
     auto_record struct record *record = record_lock(NULL, id, NULL);
     if (!record || !text_equal(record->sandbox->node, node))
         return true;
+    if (move_is_stored(record))
+        return move_release(record, err);
     log_warn("sandbox %s has ended: its node was removed", id);
     record_note_lost(record, "its node was removed");
     return record_remove(record, err);

@@ -38,7 +38,6 @@ static Cube__Sandbox *from_template(const Cube__Sandbox *wanted, struct catalogu
     Cube__Sandbox draft = *wanted;
     draft.spec = &spec;
     draft.alias = entry->alias;
-    draft.node = entry->node;
     return message_copy(&draft);
 }
 
@@ -55,7 +54,7 @@ static Cube__Sandbox *from_checkpoint(const Cube__Sandbox *wanted,
     spec.disk_mib = checkpoint->origin->disk_mib;
     Cube__Sandbox draft = *wanted;
     draft.spec = &spec;
-    draft.node = checkpoint->node;
+    draft.guest_cpu_features = checkpoint->origin->cpu_features;
     return message_copy(&draft);
 }
 

@@ -5,6 +5,7 @@
 #include "common/base/text.h"
 #include "scheduler/checkpoint/index.h"
 #include "scheduler/meter/meter.h"
+#include "scheduler/move/move.h"
 #include "scheduler/node/history.h"
 #include "scheduler/node/registry.h"
 #include "scheduler/sandbox/lifecycle.h"
@@ -84,18 +85,24 @@ static bool adopt(struct record *record, const Cube__NodeSandbox *actual, struct
            (states_agree(record, actual) || lifecycle_adopt(record, actual, err));
 }
 
+static bool give_up(struct record *record, const Cube__NodeReport *heartbeat, struct error *err)
+{
+    if (move_is_stored(record))
+        return move_release(record, err);
+    const char *id = record->sandbox->spec->id;
+    record_note_lost(record, cause_of_death(heartbeat, id));
+    log_warn("sandbox %s has ended: %s", id, record->lost_cause);
+    return record_remove(record, err);
+}
+
 static void repair_record(void *argument)
 {
     const struct repair *repair = argument;
     struct record *record = repair->record;
-    const char *id = record->sandbox->spec->id;
-    if (!repair->actual) {
-        record_note_lost(record, cause_of_death(repair->heartbeat, id));
-        log_warn("sandbox %s has ended: %s", id, record->lost_cause);
-    }
     struct error err;
-    if (!(repair->actual ? adopt(record, repair->actual, &err) : record_remove(record, &err)))
-        log_error("reconcile sandbox %s: %s", id, err.message);
+    if (!(repair->actual ? adopt(record, repair->actual, &err)
+                         : give_up(record, repair->heartbeat, &err)))
+        log_error("reconcile sandbox %s: %s", record->sandbox->spec->id, err.message);
 }
 
 /* A heartbeat may have been overtaken by a call. So the records that differ from it are locked,

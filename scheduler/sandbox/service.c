@@ -8,6 +8,7 @@
 #include "scheduler/sandbox/query.h"
 #include "scheduler/team/quota.h"
 #include "scheduler/team/team.h"
+#include "scheduler/volume/place.h"
 #include "scheduler/volume/service.h"
 
 static bool serve_create(struct rpc_call *call, const void *message, void *context,
@@ -17,6 +18,7 @@ static bool serve_create(struct rpc_call *call, const void *message, void *conte
     const Cube__Sandbox *wanted = ((const Cube__SandboxCreateRequest *)message)->sandbox;
     if (!wanted || !wanted->spec || !wanted->lifecycle || !*wanted->idempotency_key)
         return error_set(err, ERROR_INVALID, "the request does not describe a sandbox");
+    volume_await_mounts(wanted->spec);
     auto_message Cube__Sandbox *draft = origin_draft(wanted, err);
     if (!draft || !volumes_resolve(draft, err) || !network_prepare_spec(draft->spec, err))
         return false;
@@ -124,6 +126,9 @@ static bool ask_node(struct rpc_call *call, const Cube__SandboxRef *ref, const c
     const struct record *record = record_find(ref->team, ref->id, err);
     Cube__NodeSandboxRef request = CUBE__NODE_SANDBOX_REF__INIT;
     request.sandbox_id = ref->id;
+    /* One that is only in the shared store has no metrics and no log. */
+    if (record && !*record->sandbox->node)
+        return true;
     auto_message void *reply = NULL;
     return record &&
            node_call(record->sandbox->node, &cube__node__descriptor, method, &request, &reply,

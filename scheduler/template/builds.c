@@ -7,6 +7,7 @@
 #include "common/base/random.h"
 #include "common/base/text.h"
 #include "scheduler/node/registry.h"
+#include "scheduler/shared/source.h"
 #include "scheduler/store/store.h"
 #include "scheduler/team/storage.h"
 #include "scheduler/team/team.h"
@@ -139,6 +140,16 @@ static const char *place_build(const char *team_name, struct placement_request *
     return team && team_constrain(team, request, err) ? node_place(request, err) : NULL;
 }
 
+/* The node that has the team's uploads and cached steps, on the heap; or NULL. */
+static char *last_builder(const char *team)
+{
+    auto_rows struct store_rows rows =
+        store_read(SQL("SELECT node FROM template_builds b JOIN templates t ON t.id = b.template"
+                       " WHERE team = ? ORDER BY b.created_at DESC LIMIT 1",
+                       team));
+    return store_next(&rows) ? xstrdup(store_text(&rows, 0)) : NULL;
+}
+
 static bool handle_request(struct rpc_call *call, const void *message, void *context,
                            struct error *err)
 {
@@ -153,7 +164,8 @@ static bool handle_request(struct rpc_call *call, const void *message, void *con
     struct listing listing;
     bool known = listing_find(request->team, request->name, &listing, NULL);
     auto_free char *tag_list = builds_tag_list(known ? listing.id : NULL, tags, tag_count, err);
-    struct placement_request place = {.backend = request->backend};
+    auto_free char *cached = last_builder(request->team);
+    struct placement_request place = {.backend = request->backend, .prefer = cached};
     const char *node;
     if (!tag_list || !check_resources(resources, err) ||
         !(node = place_build(request->team, &place, err)) ||
@@ -257,6 +269,21 @@ static bool is_over(Cube__BuildState state)
     return state == CUBE__BUILD_STATE__BUILD_READY || state == CUBE__BUILD_STATE__BUILD_FAILED;
 }
 
+/* A template gets its name only once it can start on any node. */
+static bool publish_and_record(const struct build *build, const Cube__BuildProgress *progress,
+                               struct error *err)
+{
+    Cube__BuildProgress outcome = *progress;
+    struct error failure;
+    if (outcome.state == CUBE__BUILD_STATE__BUILD_READY &&
+        !source_publish(BUNDLE_KIND(TEMPLATE), build->id, build->node, &failure)) {
+        outcome.state = CUBE__BUILD_STATE__BUILD_FAILED;
+        outcome.reason = failure.message;
+        outcome.step = "finalize";
+    }
+    return record_end(build->id, &outcome, err);
+}
+
 /* Waits for a running build to end, and records that. */
 static void follow(void *argument)
 {
@@ -274,7 +301,7 @@ static void follow(void *argument)
 
         bool silent = clock_monotonic_ms() - heard_at > NODE_SILENCE_MS * time_scale();
         if (progress || err.code == ERROR_NOT_FOUND || silent) {
-            if (progress ? record_end(build->id, progress, &err)
+            if (progress ? publish_and_record(build, progress, &err)
                          : record_failure(build->id, "the node stopped during the build", &err))
                 return;
             log_error("record the end of build %s: %s", build->id, err.message);
@@ -303,13 +330,15 @@ static bool handle_start(struct rpc_call *call, const void *message, void *conte
     if (request->recipe->pool > settings.max_pool)
         return error_set(err, ERROR_INVALID, "pool is over this cluster's limit of %lld",
                          (long long)settings.max_pool);
-    task_mutex_hold(retention_lock());
     struct build build;
     int64_t running, changed;
     auto_message Cube__BuildRecipe *recipe = message_copy(request->recipe);
     if (!find_build(request->team, request->name, request->build_id, &build, err) ||
-        !origin_resolve(&settings.images, request->team, build.node, recipe, err) ||
-        !store_read_int(SQL("SELECT count(*) FROM template_builds b JOIN templates t"
+        !origin_resolve(&settings.images, request->team, recipe, err) ||
+        !source_check_store(build.node, err) || !origin_provide(recipe, build.node, err))
+        return false;
+    task_mutex_hold(retention_lock());
+    if (!store_read_int(SQL("SELECT count(*) FROM template_builds b JOIN templates t"
                             " ON t.id = b.template WHERE state = ? AND team = ?",
                             CUBE__BUILD_STATE__BUILD_RUNNING, request->team),
                         &running, err))

@@ -17,8 +17,6 @@ struct catalogue_entry {
     /* What a node knows it by. For a built-in, this and the id are its name. */
     char build_id[CATALOGUE_ID_SIZE];
     char alias[CATALOGUE_ID_SIZE];
-    /* The node that has the build, or "" if any will do. */
-    char node[CATALOGUE_ID_SIZE];
     /* The only one that it runs on, or "". */
     char backend[CATALOGUE_ID_SIZE];
     uint32_t cpus, memory_mb, disk_mb;
@@ -27,7 +25,7 @@ struct catalogue_entry {
 bool catalogue_start(struct rpc_server *server, struct error *err);
 
 /* Finds what to start a sandbox from, and counts the use. Does not wait. The build stays on its
- * node for as long as a sandbox's record names it. ERROR_NOT_FOUND if there is none. */
+ * nodes for as long as a sandbox's record names it. ERROR_NOT_FOUND if there is none. */
 bool catalogue_resolve(const char *team, const char *reference, struct catalogue_entry *entry,
                        struct error *err);
 

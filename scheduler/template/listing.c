@@ -122,7 +122,7 @@ bool listing_build(const struct listing *listing, struct catalogue_entry *entry,
     }
 
     auto_rows struct store_rows rows = store_read(
-        SQL("SELECT id, node, cpus, memory_mb, disk_mb, backend FROM template_builds"
+        SQL("SELECT id, backend, cpus, memory_mb, disk_mb FROM template_builds"
             " WHERE template = ?1 AND state = ?3 AND stored AND id ="
             " coalesce((SELECT build FROM template_tags WHERE template = ?1 AND tag = ?2), ?2)",
             listing->id, tag, CUBE__BUILD_STATE__BUILD_READY));
@@ -132,8 +132,7 @@ bool listing_build(const struct listing *listing, struct catalogue_entry *entry,
                          "template '%s' has no finished build with the tag '%s'", listing->name,
                          tag);
     text_copy(entry->build_id, sizeof entry->build_id, store_text(&rows, 0));
-    text_copy(entry->node, sizeof entry->node, store_text(&rows, 1));
-    text_copy(entry->backend, sizeof entry->backend, store_text(&rows, 5));
+    text_copy(entry->backend, sizeof entry->backend, store_text(&rows, 1));
     entry->cpus = (uint32_t)store_int(&rows, 2);
     entry->memory_mb = (uint32_t)store_int(&rows, 3);
     entry->disk_mb = (uint32_t)store_int(&rows, 4);

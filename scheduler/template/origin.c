@@ -2,6 +2,7 @@
 
 #include "common/base/alloc.h"
 #include "common/base/text.h"
+#include "scheduler/shared/source.h"
 #include "scheduler/template/listing.h"
 
 #define TEMPLATE_PREFIX "template:"
@@ -66,8 +67,8 @@ char *origin_map_image(const struct config_list *rules, const char *image)
     return take_pointer(&full);
 }
 
-bool origin_resolve(const struct config_list *rules, const char *team, const char *node,
-                    Cube__BuildRecipe *recipe, struct error *err)
+bool origin_resolve(const struct config_list *rules, const char *team, Cube__BuildRecipe *recipe,
+                    struct error *err)
 {
     for (size_t i = 0; i < recipe->n_stages; i++) {
         Cube__BuildStage *stage = recipe->stages[i];
@@ -85,11 +86,15 @@ bool origin_resolve(const struct config_list *rules, const char *team, const cha
         if (!listing_find(team, stage->template_name, &listing, err) ||
             !listing_build(&listing, &entry, err))
             return false;
-        if (*entry.node && !text_equal(entry.node, node))
-            return error_set(err, ERROR_CONFLICT,
-                             "template '%s' is on node %s, and this build on %s", listing.name,
-                             entry.node, node);
         message_set_text(&stage->template_name, entry.build_id);
     }
+    return true;
+}
+
+bool origin_provide(const Cube__BuildRecipe *recipe, const char *node, struct error *err)
+{
+    for (size_t i = 0; i < recipe->n_stages; i++)
+        if (!source_provide(BUNDLE_KIND(TEMPLATE), recipe->stages[i]->template_name, node, err))
+            return false;
     return true;
 }

@@ -13,6 +13,8 @@ bool origin_check_rule(const char *rule, struct error *err);
 char *origin_map_image(const struct config_list *rules, const char *image);
 
 /* Maps the images of a heap recipe, and turns each template's name into the id of a build that the
- * team may use and that `node` has. */
-bool origin_resolve(const struct config_list *rules, const char *team, const char *node,
-                    Cube__BuildRecipe *recipe, struct error *err);
+ * team may use. */
+bool origin_resolve(const struct config_list *rules, const char *team, Cube__BuildRecipe *recipe,
+                    struct error *err);
+/* Gives the node the builds that a resolved recipe starts from. Waits. */
+bool origin_provide(const Cube__BuildRecipe *recipe, const char *node, struct error *err);

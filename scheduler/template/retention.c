@@ -69,8 +69,7 @@ static bool tell(const char *node, struct error *err)
     const struct record *record;
     table_foreach (record, record_table())
         keep(list, &seen, record->sandbox->spec->build_id);
-    struct store_rows rows =
-        store_read(SQL("SELECT id FROM template_builds WHERE stored AND node = ?", node));
+    struct store_rows rows = store_read(SQL("SELECT id FROM template_builds WHERE stored"));
     while (store_next(&rows))
         keep(list, &seen, store_text(&rows, 0));
     table_clear(&seen, NULL);

@@ -12,6 +12,7 @@
 #include "scheduler/sandbox/record.h"
 #include "scheduler/store/store.h"
 #include "scheduler/team/storage.h"
+#include "scheduler/volume/place.h"
 
 #define SELECT_VOLUMES                                                                             \
     "SELECT id, name, token, size_mib, created_at FROM volumes WHERE name NOT NULL"
@@ -156,7 +157,7 @@ static bool create(struct rpc_call *call, const void *request, void *context, st
         volume.size_mib = (uint32_t)(MIN(settings.default_size, settings.max_size) >> 20);
 
     task_mutex_hold(&changing);
-    const char *node = admit(&volume, err) ? node_choose(err) : NULL;
+    const char *node = admit(&volume, err) ? volume_choose_node(volume.team, err) : NULL;
     if (!node || !store_write(SQL("INSERT INTO volumes VALUES (?, ?, NULL, ?, ?, ?, ?)", id,
                                   volume.team, node, token, volume.size_mib, volume.created_at),
                               NULL, err))
@@ -188,6 +189,7 @@ static bool destroy(struct rpc_call *call, const void *request, void *context, s
 {
     (void)call, (void)context;
     const Cube__Volume *volume = request;
+    auto_claim struct claim *turn = volume_claim(volume->id);
     task_mutex_hold(&changing);
     auto_free char *node =
         read_text(SQL("SELECT node FROM volumes WHERE name NOT NULL AND team = ? AND id = ?",
@@ -214,6 +216,8 @@ static bool locate(struct rpc_call *call, const void *request, void *context, st
         return false;
     if (!text_equal_secret(token, volume->token))
         return error_set(err, ERROR_UNAUTHENTICATED, "the token is not that of this volume");
+    /* Held through the call, which lets the node serve a volume that was about to leave. */
+    auto_claim struct claim *turn = volume_claim(volume->id);
     auto_free char *node =
         read_text(SQL("SELECT node FROM volumes WHERE id = ?", volume->id), volume->id, err);
     auto_message Cube__VolumeLocation *location = NULL;
