@@ -84,7 +84,9 @@ static void overflow(void *unused)
     (void)unused;
     send_creates("a", 5);
     cr_assert_str_eq(refused, "a");
-    send_creates("b", 3);
+    send_creates("b", 2);
+    cr_assert_str_eq(refused, "aaa");
+    send_creates("b", 1);
     cr_assert_str_eq(refused, "aaab");
     cr_assert(last_error.code == ERROR_UNAVAILABLE && strstr(last_error.message, "limit of 4"));
     make_room(9);
