@@ -29,6 +29,7 @@
 #include "scheduler/template/catalogue.h"
 #include "scheduler/volume/service.h"
 #include "scheduler/webhook/service.h"
+#include "scheduler/monitor/gauges.h"
 
 /* In order: a module may use those above it. */
 static bool (*const modules[])(struct rpc_server *server, struct error *err) = {
@@ -52,6 +53,7 @@ static bool (*const modules[])(struct rpc_server *server, struct error *err) = {
     drains_start,      //
     reconcile_start,   //
     nodes_start,       //
+    gauges_start,      //
 };
 
 static bool configure(struct error *err)

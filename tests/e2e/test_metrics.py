@@ -1,0 +1,60 @@
+"""The daemons' Prometheus endpoints. tests/suites/monitoring has the real Prometheus read them."""
+
+import httpx
+import pytest
+from harness import Api
+
+pytestmark = pytest.mark.on_host
+
+TOKEN = "a-token-of-some-length"
+API, PROXY, SCHEDULER, NODELET, VSWITCH = range(9570, 9575)
+
+
+def scrape(port, token=TOKEN):
+    headers = {"Authorization": f"Bearer {token}"}
+    return httpx.get(f"http://127.0.0.1:{port}/metrics", headers=headers, trust_env=False, verify=False)
+
+
+def samples(port):
+    lines = [line.rpartition(" ") for line in scrape(port).text.splitlines() if line[0] != "#"]
+    return {name: float(value) for name, _, value in lines}
+
+
+def test_every_daemon_serves_true_numbers_to_the_holder_of_the_token_alone(new_cluster):
+    cluster = new_cluster(CUBE_NODE_POOL="0")
+    cluster.ctl("down")
+    (cluster.home / "cubicle.conf").write_text(f"[metrics]\nlisten = 0.0.0.0:{API}\n")
+    refusal = cluster.ctl("up", "--port", cluster.port, check=False).stderr
+    assert "cubicle.conf:2" in refusal and "metrics.token" in refusal
+    (cluster.home / "metrics.token").write_text(f"{TOKEN}\r\n")
+    cluster.up()
+
+    team = Api(cluster).new_team(quota={"cpus": 7})
+    running, paused = team.create(cpuCount=3), team.create()
+    team.call("POST", f"/sandboxes/{paused}/pause")
+    cluster.ctl("sandbox", "exec", running, "--", "true", env={"E2B_API_KEY": team.key})
+    for unknown in ["first", "second"]:
+        team.send("GET", f"/sandboxes/{unknown}")
+
+    expected = {
+        API: {'cube_api_requests_total{method="GET",route="/sandboxes/{sandboxID}",status="404"}': 2},
+        PROXY: {'cube_proxy_requests_total{status="2xx"}': 1},
+        SCHEDULER: {
+            f'cube_team_used{{team="{team.team}",resource="cpus"}}': 3,
+            f'cube_team_quota{{team="{team.team}",resource="cpus"}}': 7,
+            'cube_node_used{node="local",resource="cpus"}': 3,
+            'cube_node_ready{node="local"}': 1,
+            'cube_sandboxes{state="paused"}': 1,
+            'cube_sandbox_events_total{type="paused"}': 1,
+            'cube_rpc_seconds_bucket{method="cube.Sandboxes/Pause",le="+Inf"}': 1,
+        },
+        NODELET: {'cube_nodelet_sandboxes{state="running"}': 1},
+        VSWITCH: {"cube_vswitch_switching": 1},
+    }
+    for port, wanted in expected.items():
+        for _ in range(2):
+            found = samples(port)
+            assert {name: found.get(name) for name in wanted} == wanted
+        assert scrape(port, team.key).status_code == scrape(port, "x").status_code == 401
+        assert running not in str(found)
+    assert "cube_" not in cluster.api("GET", "/metrics").text
