@@ -11,6 +11,7 @@
 #include "scheduler/journal/events.h"
 #include "scheduler/member/service.h"
 #include "scheduler/meter/meter.h"
+#include "scheduler/monitor/gauges.h"
 #include "scheduler/move/drain.h"
 #include "scheduler/network/service.h"
 #include "scheduler/node/registry.h"
@@ -29,7 +30,6 @@
 #include "scheduler/template/catalogue.h"
 #include "scheduler/volume/service.h"
 #include "scheduler/webhook/service.h"
-#include "scheduler/monitor/gauges.h"
 
 /* In order: a module may use those above it. */
 static bool (*const modules[])(struct rpc_server *server, struct error *err) = {

@@ -1,6 +1,7 @@
 #include "cubectl/backup/restore.h"
 
 #include <libgen.h>
+#include <sqlite3.h>
 #include <sys/stat.h>
 
 #include "common/base/alloc.h"
@@ -93,6 +94,19 @@ static bool check_home(bool replace, struct error *err)
     return folder_make(paths_home(), 0711, err);
 }
 
+/* With no history, the scheduler holds every node that has something which the database lacks. */
+static bool forget_history(const char *staged, struct error *err)
+{
+    auto_free char *path = xasprintf("%s/" BUNDLE_DATABASE, staged);
+    sqlite3 *database;
+    bool ok = sqlite3_open_v2(path, &database, SQLITE_OPEN_READWRITE, NULL) == SQLITE_OK &&
+              sqlite3_exec(database, "DELETE FROM history", NULL, NULL, NULL) == SQLITE_OK;
+    if (!ok)
+        error_format(err, ERROR_CORRUPT, "the backup's database: %s", sqlite3_errmsg(database));
+    sqlite3_close(database);
+    return ok;
+}
+
 static bool install(json_t *manifest, const char *staged, bool replace, struct error *err)
 {
     /* Unpacking took time. */
@@ -114,7 +128,8 @@ json_t *restore_apply(const char *path, bool replace, struct error *err)
     if (!staged)
         return NULL;
     auto_json json_t *manifest = bundle_read(path, staged, err);
-    bool installed = manifest && install(manifest, staged, replace, err);
+    bool installed =
+        manifest && forget_history(staged, err) && install(manifest, staged, replace, err);
     tree_remove(staged, NULL);
     return installed ? take_pointer(&manifest) : NULL;
 }

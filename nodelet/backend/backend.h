@@ -58,6 +58,9 @@ struct backend {
      * failure the machine runs on and a later checkpoint is still whole. */
     bool (*checkpoint)(struct machine *machine, const struct checkpoint_request *request,
                        uint64_t *size, struct error *err);
+    /* Optional, if checkpoints share what a sandbox wrote: the size of all that the one in `folder`
+     * holds but the image. Blocks briefly. */
+    bool (*measure)(const char *folder, uint64_t *size, struct error *err);
     /* Lets a stopped machine run. Does nothing to a running one. */
     bool (*proceed)(struct machine *machine, struct error *err);
     /* Optional. The machine was started from the checkpoint in `folder` and has done what a new

@@ -81,6 +81,13 @@ static bool publish(const char *scratch, const char *folder, struct error *err)
     return false;
 }
 
+static bool measure(const struct backend *backend, const char *folder,
+                    Cube__StoredCheckpoint *manifest, struct error *err)
+{
+    manifest->held_bytes = manifest->size_bytes;
+    return !backend->measure || backend->measure(folder, &manifest->held_bytes, err);
+}
+
 Cube__StoredCheckpoint *checkpoint_save(struct machine *machine, const Cube__StoredLaunch *launch,
                                         const struct checkpoint_request *request, struct error *err)
 {
@@ -99,6 +106,7 @@ Cube__StoredCheckpoint *checkpoint_save(struct machine *machine, const Cube__Sto
     /* Saving the manifest durably also syncs the folder. */
     bool saved = folder_make(scratch, 0700, err) &&
                  save_machine(machine, &staged, &manifest.size_bytes, err) &&
+                 measure(backend, scratch, &manifest, err) &&
                  stored_save(scratch, "manifest", &manifest, STORED_DURABLE, err) &&
                  publish(scratch, request->folder, err);
     if (!saved) {

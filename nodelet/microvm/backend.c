@@ -147,6 +147,7 @@ const struct backend backend_microvm = {
     .adopt = adopt,
     .release = release,
     .checkpoint = checkpoint,
+    .measure = record_measure,
     .proceed = proceed,
     .mount = volume_export,
     .learn = learn,

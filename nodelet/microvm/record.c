@@ -232,6 +232,18 @@ bool record_store(Cube__MicrovmRecord *record, const char *folder, uint64_t *add
     return true;
 }
 
+bool record_measure(const char *folder, uint64_t *size, struct error *err)
+{
+    auto_message Cube__MicrovmRecord *record = record_load(folder, err);
+    *size = 0;
+    for (enum file_kind kind = FILE_DISK; record && kind < FILE_KIND_COUNT; kind++) {
+        struct file_list list = record_list(record, kind);
+        for (size_t i = 0; i < list.count; i++)
+            *size += list.files[i]->size;
+    }
+    return record != NULL;
+}
+
 bool record_verify(const Cube__MicrovmRecord *record, const char *folder, struct error *err)
 {
     for (enum file_kind kind = 0; kind < FILE_KIND_COUNT; kind++) {

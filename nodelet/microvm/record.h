@@ -47,6 +47,8 @@ bool record_store_file(Cube__MicrovmFile *file, enum file_kind kind, const char 
 /* Does so for each that is not yet stored, and adds their sizes to `added`. */
 bool record_store(Cube__MicrovmRecord *record, const char *folder, uint64_t *added,
                   struct error *err);
+/* The size of the disk and memory layers that a folder's record lists. */
+bool record_measure(const char *folder, uint64_t *size, struct error *err);
 /* Checks every file. One that this process has already checked, and that has not been written
  * since, is not read again. */
 bool record_verify(const Cube__MicrovmRecord *record, const char *folder, struct error *err);

@@ -169,7 +169,7 @@ bool lifecycle_pause(struct sandbox *sandbox, bool files_only, struct error *err
     if (!manifest)
         return error_prefix(err, "pause sandbox %s", sandbox->id);
     sandbox->memory_kept = !files_only;
-    sandbox->saved_bytes = manifest->size_bytes;
+    sandbox->saved_bytes = manifest->held_bytes;
     if (!sandbox_save(sandbox, PAUSED, in_place ? machine : NULL, err)) {
         checkpoint_discard(folder);
         checkpoint_abandon(machine, &request);

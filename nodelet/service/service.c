@@ -77,6 +77,7 @@ HANDLER(serve_checkpoint)
     reply.checkpoint_id = ref->checkpoint_id;
     reply.memory_kept = manifest->has_memory;
     reply.size_bytes = manifest->size_bytes;
+    reply.held_bytes = manifest->held_bytes;
     return rpc_reply(call, &reply);
 }
 

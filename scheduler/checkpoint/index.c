@@ -20,6 +20,7 @@ static const char *const schema[] = {
     "CREATE TABLE heads ("
     "  sandbox TEXT PRIMARY KEY REFERENCES sandboxes ON DELETE CASCADE, checkpoint TEXT);"
     "CREATE INDEX heads_by_checkpoint ON heads (checkpoint)",
+    /* What it counts as in the storage quota. */
     "ALTER TABLE checkpoints ADD COLUMN size_bytes INTEGER;"
     "CREATE INDEX checkpoints_by_size ON checkpoints (team, size_bytes)",
     /* A sandbox's first head stays in its history, however far it is rolled back. */
@@ -99,7 +100,7 @@ bool checkpoint_add(const Cube__Checkpoint *checkpoint, const Cube__Sandbox *of,
         SQL("INSERT INTO checkpoints VALUES "
             "(?1, ?2, ?3, (SELECT checkpoint FROM heads WHERE sandbox = ?4), ?4, ?5, ?6, ?7, ?8)",
             checkpoint->id, checkpoint->team, name, checkpoint->sandbox_id, checkpoint->created_at,
-            call_key, sql_message(checkpoint), checkpoint->size_bytes),
+            call_key, sql_message(checkpoint), MAX(checkpoint->held_bytes, checkpoint->size_bytes)),
         CHECKPOINT_SET_HEAD(checkpoint->sandbox_id, checkpoint->id),
         &telling,
     };

@@ -38,7 +38,7 @@ static bool take_and_add(const struct record *record, const char *id, const char
     if (!taken || !source_publish(BUNDLE_KIND(CHECKPOINT), id, node, err))
         return false;
     const Cube__SandboxSpec *spec = record->sandbox->spec;
-    if (!storage_check(spec->team, taken->size_bytes, err)) {
+    if (!storage_check(spec->team, taken->held_bytes, err)) {
         capture_discard(record->sandbox->node, id);
         return false;
     }
@@ -60,6 +60,7 @@ static bool take_and_add(const struct record *record, const char *id, const char
     checkpoint.created_at = clock_wall_ms();
     checkpoint.saved = capture_saved_state(taken);
     checkpoint.size_bytes = taken->size_bytes;
+    checkpoint.held_bytes = taken->held_bytes;
     checkpoint.origin = &origin;
     if (!checkpoint_add(&checkpoint, record->sandbox, call_key, err))
         return false;

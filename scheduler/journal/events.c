@@ -9,7 +9,7 @@
 
 METRIC(happened, COUNTER, "cube_sandbox_events_total", "Lifecycle events.", "type");
 METRIC(losses, COUNTER, "cube_sandboxes_lost_total",
-       "Sandboxes that ended unasked, or whose node stayed silent.");
+       "Running sandboxes that ended unasked, or whose node stayed silent.");
 
 static void (*announced)(const char *team);
 
@@ -42,7 +42,7 @@ static void count(Cube__EventType type, double amount)
 void event_announce(const Cube__Event *event)
 {
     count(event->type, 1);
-    metric_add(&losses, *event->cause != '\0', NULL);
+    metric_add(&losses, *event->cause && event->run, NULL);
     if (announced)
         announced(event->team);
 }

@@ -4,7 +4,7 @@
 
 bool run_is_open(const Cube__Sandbox *sandbox)
 {
-    return sandbox->state == CUBE__SANDBOX_STATE__SANDBOX_STATE_RUNNING;
+    return sandbox->state == CUBE__SANDBOX_STATE__SANDBOX_STATE_RUNNING && !sandbox->lost;
 }
 
 struct run run_of(const Cube__Sandbox *sandbox, int64_t seen_at, int64_t trust_ms, int64_t now)

@@ -15,7 +15,7 @@ struct run {
     uint32_t cpus, memory_mib;
 };
 
-/* Whether it counts as running. */
+/* Whether it counts as running, which one that is lost with its node does not. */
 bool run_is_open(const Cube__Sandbox *sandbox);
 
 /* An open run as it stands `now`. It does not go past the deadline, nor past `seen_at`, when its

@@ -83,8 +83,9 @@ static void collect(void)
     collect_teams();
     metric_add(&queued, (double)queue_length(), NULL);
     int64_t size;
-    if (store_read_int(SQL("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"),
-                       &size, NULL))
+    if (store_read_int(
+            SQL("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"), &size,
+            NULL))
         metric_add(&database_size, (double)size, NULL);
     auto_free char *stamp = paths_in_home("last-backup");
     struct stat status;

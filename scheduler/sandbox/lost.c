@@ -29,6 +29,7 @@ static void mark(void *argument)
 {
     auto_record struct record *record = argument;
     struct error err;
+    record_note_lost(record, "its node is silent");
     if (save(record, true, &err))
         log_warn("sandbox %s is lost, with node %s", record->sandbox->spec->id,
                  record->sandbox->node);

@@ -65,15 +65,20 @@ def test_a_backup_made_under_load_brings_a_lost_control_plane_back(cluster, tmp_
         cluster.ctl("sandbox", "exec", box, "--", "true", env={"E2B_API_KEY": team.key})
 
 
-def test_a_restore_moves_the_present_database_and_its_log_aside(cluster, tmp_path):
+def test_a_restore_destroys_neither_the_present_database_nor_later_sandboxes(cluster, tmp_path):
     team, file = Api(cluster).new_team(), tmp_path / "backup"
     cluster.ctl("backup", file)
     team.call("POST", "/secrets", {"name": "later", "value": "x"})
+    later = team.create()
     cluster.kill("scheduler")
     aside = json.loads(cluster.ctl("restore", file, "--replace", "--json").stdout)["replaced"]
     cluster.up()
     assert secret_names(team) == set()
     assert (cluster.home / aside / "scheduler/cubicle.db-wal").stat().st_size > 0
+    wait_until(lambda: Api(cluster).call("GET", "/nodes/local")["held"])
+    assert team.state(later) is None and (cluster.home / "node/sandboxes" / later).exists()
+    cluster.ctl("node", "prune", "local")
+    wait_until(lambda: not (cluster.home / "node/sandboxes" / later).exists())
 
 
 def repack(file, change):

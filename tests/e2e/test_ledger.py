@@ -7,7 +7,6 @@ import time
 from contextlib import closing
 
 import pytest
-from e2b import Sandbox
 from harness import Api, scaled, wait_until
 from harness.belongings import Belongings
 
@@ -99,6 +98,25 @@ def test_a_sandbox_that_died_while_the_scheduler_was_down_is_not_charged_after(
     assert last["eventData"]["kill_reason"] == "lost" and last["eventData"]["lost"]
 
 
+@pytest.mark.slow
+@pytest.mark.on_host
+def test_a_sandbox_is_not_charged_while_its_node_is_lost(new_module_machines):
+    site = new_module_machines(CUBE_CLUSTER_SILENT_SECONDS=7, CUBE_CLUSTER_LOST_SECONDS=7)
+    site.add(a="node")
+    site.await_state("a", "ready")
+    team = site.api.new_team()
+    box, earliest_start, _ = timed(lambda: team.create(nodeLabels={"name": "a"}))
+    with site.partition("a"):
+        latest_end = time.time() + scaled(1)
+        wait_until(lambda: runs(team, box))
+        assert seconds(team) == runs(team, box)[0] <= latest_end - earliest_start
+        earliest_return = time.time()
+    wait_until(lambda: seconds(team) > runs(team, box)[0])
+    assert seconds(team) - runs(team, box)[0] <= time.time() - earliest_return
+    back, lost, _ = [event["eventData"] for event in team.call("GET", "/events/sandboxes")]
+    assert lost["lost"] == "its node is silent" and "lost" not in back
+
+
 def test_a_sandbox_is_charged_up_to_its_deadline(team):
     box = team.create(timeout=1)
     wait_until(lambda: team.state(box) is None)
@@ -127,8 +145,8 @@ def test_the_storage_quota_counts_all_four_kinds_and_is_named(cluster, operator,
     owned, other = Belongings(team), team.create()
     box = owned.of("sandbox")["id"]
     for each in [box, other]:
-        client = Sandbox.connect(each, 3600, api_key=team.key, request_timeout=scaled(120))
-        client.commands.run("head -c 4M /dev/urandom >filler; sync")
+        fill = ["sh", "-c", "head -c 4M /dev/urandom >filler; sync"]
+        cluster.ctl("sandbox", "exec", each, "--", *fill, env={"E2B_API_KEY": team.key})
     owned.of("volume")
     assert used() == 16
     limit(17)

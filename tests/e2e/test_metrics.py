@@ -12,7 +12,9 @@ API, PROXY, SCHEDULER, NODELET, VSWITCH = range(9570, 9575)
 
 def scrape(port, token=TOKEN):
     headers = {"Authorization": f"Bearer {token}"}
-    return httpx.get(f"http://127.0.0.1:{port}/metrics", headers=headers, trust_env=False, verify=False)
+    return httpx.get(
+        f"http://127.0.0.1:{port}/metrics", headers=headers, trust_env=False, verify=False
+    )
 
 
 def samples(port):
@@ -37,7 +39,9 @@ def test_every_daemon_serves_true_numbers_to_the_holder_of_the_token_alone(new_c
         team.send("GET", f"/sandboxes/{unknown}")
 
     expected = {
-        API: {'cube_api_requests_total{method="GET",route="/sandboxes/{sandboxID}",status="404"}': 2},
+        API: {
+            'cube_api_requests_total{method="GET",route="/sandboxes/{sandboxID}",status="404"}': 2
+        },
         PROXY: {'cube_proxy_requests_total{status="2xx"}': 1},
         SCHEDULER: {
             f'cube_team_used{{team="{team.team}",resource="cpus"}}': 3,

@@ -9,7 +9,7 @@ from harness import ROOT
 
 RULES = ROOT / "deploy/monitoring/alerts.yml"
 DAY = 86400
-MINUTES = 4 * 24 * 60
+MINUTES = 90
 DAEMON = {"job": "cubicle", "daemon": "nodelet", "instance": "n1:9473"}
 OF_DAEMON = '{job="cubicle",daemon="nodelet",instance="n1:9473"}'
 CREATES = 'cube_rpc_seconds_bucket{method="cube.Sandboxes/Create",le="%s"}'
@@ -93,14 +93,14 @@ CASES = {
         "nodelet at n1:9473 uses over 80% of its descriptors",
     ),
     "CubicleCertificateExpiring": (
-        {'cube_certificate_expiry_timestamp_seconds{instance="g"}': (19 * DAY, 0)},
-        {'cube_certificate_expiry_timestamp_seconds{instance="g"}': (17 * DAY, 0)},
+        {'cube_certificate_expiry_timestamp_seconds{instance="g"}': (15 * DAY, 0)},
+        {'cube_certificate_expiry_timestamp_seconds{instance="g"}': (13 * DAY, 0)},
         {"instance": "g", "severity": "warning"},
         "tls/server.pem at g expires within 14 days",
     ),
     "CubicleBackupOld": (
-        {"cube_backup_timestamp_seconds": (3 * DAY, 0)},
-        {"cube_backup_timestamp_seconds": (0, 0)},
+        {"cube_backup_timestamp_seconds": (-DAY, 0)},
+        {"cube_backup_timestamp_seconds": (-2 * DAY, 0)},
         {"severity": "warning"},
         "cubectl backup has not succeeded for two days",
     ),
@@ -130,7 +130,9 @@ def rule_test(alert, series, expected):
             {"series": name, "values": f"{start}+{rise}x{MINUTES}"}
             for name, (start, rise) in series.items()
         ],
-        "alert_rule_test": [{"eval_time": f"{MINUTES}m", "alertname": alert, "exp_alerts": expected}],
+        "alert_rule_test": [
+            {"eval_time": f"{MINUTES}m", "alertname": alert, "exp_alerts": expected}
+        ],
     }
 
 
@@ -141,7 +143,7 @@ def test_the_alert_fires_only_when_it_should(alert, tmp_path):
     tests = [rule_test(alert, good, []), rule_test(alert, good | bad, firing)]
     file = tmp_path / "test.yml"
     file.write_text(
-        json.dumps({"rule_files": [str(RULES)], "evaluation_interval": "30m", "tests": tests})
+        json.dumps({"rule_files": [str(RULES)], "evaluation_interval": "1m", "tests": tests})
     )
     done = subprocess.run(["promtool", "test", "rules", file], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr

@@ -33,7 +33,9 @@ def prometheus(new_module_cluster, tmp_path_factory):
     cluster = new_module_cluster(CUBE_METRICS_LISTEN="127.0.0.1:9470", CUBE_NODE_MAX_SANDBOXES="1")
     folder = tmp_path_factory.mktemp("prometheus")
     shutil.copy(FILES / "alerts.yml", folder)
-    (folder / "prometheus.yml").write_text((FILES / "prometheus.yml").read_text().replace("15s", "1s"))
+    (folder / "prometheus.yml").write_text(
+        (FILES / "prometheus.yml").read_text().replace("15s", "1s")
+    )
     cluster.ctl("backup", folder / "backup")
     team = Api(cluster).new_team(quota={"cpus": 100})
     hook = {"name": "n", "url": "http://localhost/", "signatureSecret": "s"}
@@ -106,7 +108,9 @@ def test_every_rule_names_series_that_exist_and_gives_the_labels_of_its_summary(
             series(prometheus, selector)
         wanted = set(re.findall(r"\$labels\.(\w+)", rule["annotations"]["summary"]))
         measure, count = re.subn(r" (==|<|>) [\d. *]+$", "", rule["query"])
-        assert count == 1 and all(wanted <= set(found) for found in series(prometheus, measure)), rule
+        assert count == 1 and all(
+            wanted <= set(found) for found in series(prometheus, measure)
+        ), rule
 
 
 def test_the_manual_lists_every_metric_and_alert(prometheus):

@@ -46,6 +46,16 @@ static void expect_damage(const char *cause)
     cr_assert(strstr(err.message, cause), "%s", err.message);
 }
 
+Test(microvm, a_checkpoint_holds_its_earlier_layers_too)
+{
+    uint64_t added = 0, held;
+    add_layer(3);
+    cr_assert(record_store(record, folder, &added, &err) &&
+              record_save(record, folder, true, &err));
+    cr_assert(record_measure(folder, &held, &err), "%s", err.message);
+    cr_assert_eq(held, 3 * added);
+}
+
 Test(microvm, a_layer_that_is_damaged_after_a_check_is_refused_with_the_cause)
 {
     char path[PATH_MAX];

@@ -24,7 +24,8 @@ Test(meter, a_run_ends_at_its_deadline_or_where_its_node_fell_silent)
         {0, 5000, 1000},    {9990, 9999, 9000}, {0, 500, 1000}, /* the clock was set back */
     };
     for (size_t i = 0; i < ARRAY_SIZE(cases); i++)
-        cr_expect_eq(run_of(&sandbox, cases[i].seen_at, 100, cases[i].now).to, cases[i].to, "%zu", i);
+        cr_expect_eq(run_of(&sandbox, cases[i].seen_at, 100, cases[i].now).to, cases[i].to, "%zu",
+                     i);
 }
 
 /* On the hour as often as not. */

@@ -18,7 +18,7 @@ Test(outbound, a_url_is_taken_apart)
 
 Test(outbound, whatever_passes_is_safe_in_a_request)
 {
-    static const char *const pieces[] = {"a",  "test", ".", "1", "80", ":", "/",    "?", "#",
+    static const char *const pieces[] = {"a", "test", ".",    "1", "80", ":", "/",    "?", "#",
                                          "@", " ",    "\r\n", "[", "]",  "%", "\xff", "\\"};
     unsigned seed = 1, passed = 0;
     for (int round = 0; round < 20000; round++) {
