@@ -14,6 +14,7 @@ def pytest_addoption(parser):
     parser.addoption("--backend", default="container", choices=["container", "gvisor", "microvm"])
     parser.addoption("--sanitize", action="store_true", help="use the ASan and UBSan build")
     parser.addoption("--thorough", action="store_true", help="leave out nothing for being slow")
+    parser.addoption("--lab", action="store_true", help="run the clusters in the lab")
     parser.addoption("--on-host", action="store_true", help="only the tests marked on_host")
     parser.addoption("--old-sdk", action="store_true", help="use the oldest supported Python SDK")
 

@@ -15,6 +15,7 @@
 enum {
     CHANNEL_VSOCK_PORT = 1024,
     CHANNEL_ENVD_PORT = 49983,
+    CHANNEL_PARK_END = -1,
     CHANNEL_MESSAGE_MAX = 32 << 20, /* a call or its reply */
     CHANNEL_CHUNK_MAX = 256 << 10,  /* the data of a chunk or an event */
     CHANNEL_ERROR_MAX = 4096,       /* a message that holds no more than an error */

@@ -35,7 +35,7 @@ static void explain_saved(const struct invocation *call, const json_t *reply)
 {
     const char *saved = json_get_text(reply, "savedState");
     if (text_equal(saved, "frozen"))
-        fputs("cubectl: this backend cannot save memory; the processes are frozen in place\n",
+        fputs("cubectl: its memory could not be saved; the processes are frozen in place\n",
               stderr);
     else if (text_equal(saved, "files") && !invocation_option(call, "files-only"))
         fputs("cubectl: only files were saved, not processes\n", stderr);

@@ -61,6 +61,8 @@ struct backend {
     /* Optional, if checkpoints share what a sandbox wrote: the size of all that the one in `folder`
      * holds but the image. Blocks briefly. */
     bool (*measure)(const char *folder, uint64_t *size, struct error *err);
+    /* Optional, without `keeps_memory`: whether that checkpoint got the memory all the same. */
+    bool (*has_memory)(const char *folder);
     /* Lets a stopped machine run. Does nothing to a running one. */
     bool (*proceed)(struct machine *machine, struct error *err);
     /* Optional. The machine was started from the checkpoint in `folder` and has done what a new

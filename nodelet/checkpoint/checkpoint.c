@@ -101,14 +101,15 @@ Cube__StoredCheckpoint *checkpoint_save(struct machine *machine, const Cube__Sto
     manifest.backend = (char *)backend->name;
     manifest.resources = &resources;
     manifest.launch = (Cube__StoredLaunch *)launch;
-    manifest.has_memory = backend->keeps_memory && !request->files_only;
 
-    /* Saving the manifest durably also syncs the folder. */
     bool saved = folder_make(scratch, 0700, err) &&
-                 save_machine(machine, &staged, &manifest.size_bytes, err) &&
-                 measure(backend, scratch, &manifest, err) &&
-                 stored_save(scratch, "manifest", &manifest, STORED_DURABLE, err) &&
-                 publish(scratch, request->folder, err);
+                 save_machine(machine, &staged, &manifest.size_bytes, err);
+    manifest.has_memory = backend->has_memory ? backend->has_memory(scratch)
+                                              : backend->keeps_memory && !request->files_only;
+    /* Saving the manifest durably also syncs the folder. */
+    saved = saved && measure(backend, scratch, &manifest, err) &&
+            stored_save(scratch, "manifest", &manifest, STORED_DURABLE, err) &&
+            publish(scratch, request->folder, err);
     if (!saved) {
         checkpoint_abandon(machine, request);
         files_remove(scratch);

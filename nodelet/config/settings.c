@@ -62,6 +62,7 @@ static const struct config_key keys[] = {
     {"max_starting", CONFIG_INT, FIELD(max_starting), "0", .max = 4096},
     {"labels", CONFIG_LIST, FIELD(labels), "", .check = check_label},
     {"max_sandboxes", CONFIG_INT, FIELD(max_sandboxes), "2000", .min = 1, .max = 20000},
+    {"criu", CONFIG_BOOL, FIELD(criu), .fallback = "yes"},
     {"processes", CONFIG_INT, FIELD(processes), "1024", .min = 32, .max = 1 << 22},
 };
 

@@ -5,15 +5,18 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <signal.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 
 #include "common/base/alloc.h"
 #include "common/base/clock.h"
 #include "common/base/file.h"
+#include "common/base/log.h"
 #include "common/base/text.h"
 #include "common/config/paths.h"
 #include "common/loop/process.h"
 #include "common/loop/stream.h"
+#include "nodelet/container/criu.h"
 #include "nodelet/container/disk.h"
 #include "nodelet/container/gvisor.h"
 #include "nodelet/container/helper.h"
@@ -24,6 +27,7 @@
 #include "nodelet/network/network.h"
 
 enum {
+    RESTORE_MS_PER_MB = 20,
     NUMBER_SIZE = 12,
 };
 
@@ -147,7 +151,9 @@ static bool lay_out_work(void *argument, struct error *err)
         if (!files_share(job->source->layers[i], target, err))
             return false;
     }
-    return loop_attach(&job->disk, container->disk, false, err);
+    return (job->machine->memory_restored ? criu_lay_out(job->machine, job->source->checkpoint, err)
+                                          : criu_prepare(job->machine, err)) &&
+           loop_attach(&job->disk, container->disk, false, err);
 }
 
 /* A pipe, so that the sandbox cannot fill the host's disk through it. Both ends are one descriptor,
@@ -160,7 +166,7 @@ static bool open_console(const struct machine *machine, struct container *contai
     return container->console >= 0 || error_from_errno(err, "make %s", machine->console);
 }
 
-static pid_t start_helper(const struct machine *machine, const int *fds, size_t fd_count,
+static pid_t start_helper(const struct machine *machine, int input, const int *fds, size_t fd_count,
                           struct error *err)
 {
     const struct container *container = machine->backend_state;
@@ -169,15 +175,17 @@ static pid_t start_helper(const struct machine *machine, const int *fds, size_t 
     /* What is in /dev/shm cannot be reclaimed, so it must never be all of the memory. */
     auto_free char *shared_size = xasprintf("size=%um", machine->resources.memory_mb / 2);
     char loops[MACHINE_LAYERS_MAX + 1][NUMBER_SIZE];
-    const char *argv[MACHINE_LAYERS_MAX + 9] = {OWN_PROGRAM,  HELPER_OPTION, machine->backend->name,
-                                                runtime_root, machine->id,   agent,
-                                                shared_size};
+    const char *argv[MACHINE_LAYERS_MAX + 9] = {
+        OWN_PROGRAM,  HELPER_OPTION, machine->memory_restored ? "restore" : machine->backend->name,
+        runtime_root, machine->id,   agent,
+        shared_size};
     for (size_t i = 0; i <= container->record.layer_count; i++) {
         text_format(loops[i], NUMBER_SIZE, "%d",
                     i ? container->layers[i - 1]->number : (int)container->record.loop_number);
         argv[7 + i] = loops[i];
     }
     struct process_options options = {
+        .input = input,
         .output = container->console,
         .errors = container->console,
         .fds = fds,
@@ -190,22 +198,36 @@ static pid_t start_helper(const struct machine *machine, const int *fds, size_t 
 
 static bool launch(struct machine *machine, struct error *err)
 {
+    int pair[2] = {-1, -1};
+    if (machine->memory_restored &&
+        socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, pair) < 0)
+        return error_from_errno(err, "make a socket");
+    auto_close int restorer = pair[0];
     int fds[1 + CGROUP_DOORS_MAX] = {stream_listen(machine->channel, err)};
     size_t doors = 0;
     pid_t helper = -1;
     if (fds[0] >= 0 && cgroup_open_doors(machine->cgroup, fds + 1, &doors, err))
-        helper = start_helper(machine, fds, 1 + doors, err);
+        helper = start_helper(machine, pair[1], fds, 1 + doors, err);
+    close_fd(&pair[1]);
     for (size_t i = 0; i <= doors; i++)
         close_fd(&fds[i]);
     if (helper < 0)
         return false;
 
+    /* Restored sockets need their link to be there. A helper that gets no answer fails. */
+    bool linked = restorer < 0 || criu_connect(machine, restorer, err);
+    close_fd(&restorer);
     int status;
-    if (!process_wait(helper, HELPER_TIMEOUT_MS * time_scale(), &status)) {
+    int64_t timeout_ms = HELPER_TIMEOUT_MS;
+    if (machine->memory_restored)
+        timeout_ms += (int64_t)machine->resources.memory_mb * RESTORE_MS_PER_MB;
+    if (!process_wait(helper, timeout_ms * time_scale(), &status)) {
         kill(helper, SIGKILL);
         process_wait(helper, TASK_FOREVER, &status);
         return error_set(err, ERROR_TIMEOUT, "the runtime took too long");
     }
+    if (!linked)
+        return false;
     if (status != 0)
         return error_set(err, ERROR_INTERNAL, "the runtime ended with status %d", status);
 
@@ -215,7 +237,7 @@ static bool launch(struct machine *machine, struct error *err)
     if (!text || !text_to_int(text_trim(text), 2, INT_MAX, &pid))
         return error_set(err, ERROR_INTERNAL, "the runtime gave no pid");
     auto_free char *runtime_root = runtime_root_of(machine);
-    return network_add_veth(machine->id, (pid_t)pid, err) &&
+    return (machine->memory_restored || network_add_veth(machine->id, (pid_t)pid, err)) &&
            (is_gvisor(machine) ? gvisor_start(machine, runtime_root, (pid_t)pid, err)
                                : machine_set_process(machine, (pid_t)pid, err));
 }
@@ -224,6 +246,7 @@ static bool start(struct machine *machine, const struct machine_source *source, 
 {
     struct container *container = container_new(machine);
     container->record.layer_count = (uint32_t)source->layer_count;
+    machine->memory_restored = source->checkpoint && criu_is_in(source->checkpoint);
     struct job job = {.machine = machine, .source = source};
     if (!(source->checkpoint ? load_record(source->checkpoint, &container->record, err)
                              : disk_create(container->disk, machine->resources.disk_mb, err)) ||
@@ -244,6 +267,7 @@ static bool start(struct machine *machine, const struct machine_source *source, 
 
 static bool adopt(struct machine *machine, struct error *err)
 {
+    criu_await_dump(machine);
     return load_record(machine->folder, &container_new(machine)->record, err);
 }
 
@@ -301,8 +325,23 @@ static bool proceed(struct machine *machine, struct error *err)
     return cgroup_freeze(machine->cgroup, false, err);
 }
 
-/* The processes are frozen only for the copy: most of the writing out comes before, and the
- * checksum and the sync come after. */
+/* CRIU saves some states that it cannot restore, so memory is promised only once a copy has started
+ * from it. That copy has no identity and no network, and ends at once. */
+static bool prove_memory(const struct machine *machine, const char *folder, uint64_t *size,
+                         struct error *err)
+{
+    uint64_t added = 0;
+    struct machine_source source = {machine->backend, .checkpoint = folder};
+    struct machine *copy = criu_seal(machine, folder, &added, err)
+                               ? machine_create(&source, &machine->resources, err)
+                               : NULL;
+    machine_destroy_later(copy);
+    *size += copy ? added : 0;
+    return copy != NULL;
+}
+
+/* The processes are frozen only for the dump and the copy: most of the writing out comes before,
+ * and the checksums and the syncs come after. */
 static bool checkpoint(struct machine *machine, const struct checkpoint_request *request,
                        uint64_t *size, struct error *err)
 {
@@ -310,15 +349,33 @@ static bool checkpoint(struct machine *machine, const struct checkpoint_request 
     Cube__StoredContainer record = CUBE__STORED_CONTAINER__INIT;
     record.layer_count = container->record.layer_count;
     struct job job = {.machine = machine, .checkpoint = request->folder, .record = &record};
-    bool saved = task_offload(flush_work, &job, err) && cgroup_freeze(machine->cgroup, true, err) &&
-                 task_offload(copy_work, &job, err) &&
+    if (!task_offload(flush_work, &job, err))
+        return false;
+    struct error lack = {0};
+    bool with_memory = !request->files_only && criu_is_prepared(machine);
+    bool dumped = with_memory && criu_dump(machine, request->folder, &lack);
+    if (with_memory && !dumped)
+        criu_discard(request->folder);
+    bool saved = cgroup_freeze(machine->cgroup, true, err) && task_offload(copy_work, &job, err) &&
                  (request->stay_stopped || proceed(machine, err)) &&
                  task_offload(seal_work, &job, err) &&
                  stored_save(request->folder, "container", &record, STORED_DURABLE, err);
-    if (!saved)
+    if (!saved) {
         proceed(machine, NULL);
+        return false;
+    }
     *size = job.size;
-    return saved;
+    if (with_memory && !(dumped && prove_memory(machine, request->folder, size, &lack))) {
+        log_warn("the memory of machine %s is not saved: %s", machine->id, lack.message);
+        criu_discard(request->folder);
+    }
+    return true;
+}
+
+static bool mount_folder(struct machine *machine, const Cube__NodeMount *mount, struct error *err)
+{
+    criu_forgo(machine);
+    return helper_mount(machine, mount, err);
 }
 
 static bool mount_through_gofer(struct machine *machine, const Cube__NodeMount *mount,
@@ -335,12 +392,14 @@ const struct backend backend_container = {
     .name = "container",
     .shares_kernel = true,
     .probe = probe,
+    .setup = criu_setup,
     .start = start,
     .adopt = adopt,
     .release = release,
     .checkpoint = checkpoint,
+    .has_memory = criu_is_in,
     .proceed = proceed,
-    .mount = helper_mount,
+    .mount = mount_folder,
     .open_changes = open_changes,
 };
 

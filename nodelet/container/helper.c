@@ -13,6 +13,7 @@
 #include "common/base/file.h"
 #include "common/base/text.h"
 #include "common/loop/process.h"
+#include "nodelet/container/criu_helper.h"
 #include "nodelet/container/disk.h"
 #include "nodelet/container/gvisor.h"
 #include "nodelet/container/identity.h"
@@ -93,7 +94,7 @@ static bool write_spec(bool gvisor, const char *folder, const char *shared_size,
 }
 
 /* Every mount is made in a namespace that only the container inherits, so all go when it does. */
-static bool launch(bool gvisor, int argc, char **argv, struct error *err)
+static bool launch(const char *verb, int argc, char **argv, struct error *err)
 {
     const char *runtime_root = argv[0], *id = argv[1], *agent = argv[2], *shared_size = argv[3];
     int64_t slot;
@@ -104,6 +105,10 @@ static bool launch(bool gvisor, int argc, char **argv, struct error *err)
     if (!folder)
         return error_from_errno(err, "find the machine's folder");
     auto_free char *pid_file = xasprintf("%s/" HELPER_PID_FILE, folder);
+    /* A container that CRIU may save has an agent and a boot id in its folder. */
+    auto_free char *own_agent = xasprintf("%s/" CRIU_AGENT, folder);
+    auto_free char *own_boot_id = xasprintf("%s/" CRIU_BOOT_ID, folder);
+    bool has_own = file_exists(own_boot_id);
 
     umask(022);
     if (!cgroup_pass_doors(PASSED_FD + 1, err))
@@ -115,10 +120,16 @@ static bool launch(bool gvisor, int argc, char **argv, struct error *err)
         mount("stage", SPEC_STAGE, "tmpfs", 0, "mode=755,size=1m") < 0 || chdir(SPEC_STAGE) < 0)
         return error_from_errno(err, "make a mount namespace");
     auto_free char *users_path = xasprintf("/proc/self/fd/%d", users);
-    if (!bind_file(users_path, "users", err) || !bind_file(agent, "agent", err) ||
-        !helper_write_boot_id("boot_id", err) ||
-        !mount_root(argv + 4, argc - 4, users, root, err) ||
-        (gvisor && !gvisor_lay_out(folder, root, err)) ||
+    if (!bind_file(users_path, "users", err) ||
+        !bind_file(has_own ? own_agent : agent, "agent", err) ||
+        !(has_own ? bind_file(own_boot_id, "boot_id", err)
+                  : helper_write_boot_id("boot_id", err)) ||
+        !mount_root(argv + 4, argc - 4, users, root, err))
+        return false;
+    if (text_equal(verb, "restore"))
+        return criu_helper_restore(folder, root, err);
+    bool gvisor = text_equal(verb, "gvisor");
+    if ((gvisor && !gvisor_lay_out(folder, root, err)) ||
         !write_spec(gvisor, folder, shared_size, root, err))
         return false;
 
@@ -188,12 +199,14 @@ bool helper_mount(struct machine *machine, const Cube__NodeMount *mount, struct 
 _Noreturn void helper_main(int argc, char **argv)
 {
     struct error err = {.message = HELPER_OPTION " is for the nodelet's own use"};
+    bool launches = argc >= 7 && (text_equal(argv[0], "container") ||
+                                  text_equal(argv[0], "gvisor") || text_equal(argv[0], "restore"));
     bool done =
-        (argc >= 7 && text_equal(argv[0], "container") &&
-         launch(false, argc - 1, argv + 1, &err)) ||
-        (argc >= 7 && text_equal(argv[0], "gvisor") && launch(true, argc - 1, argv + 1, &err)) ||
+        (launches && launch(argv[0], argc - 1, argv + 1, &err)) ||
         (argc == 4 && text_equal(argv[0], "start") &&
          gvisor_exec_start(argv[1], argv[2], argv[3], &err)) ||
+        (argc == 5 && text_equal(argv[0], "dump") && criu_helper_dump(argv + 1, &err)) ||
+        (argc == 4 && text_equal(argv[0], "connect") && criu_helper_connect(argv + 1, &err)) ||
         (argc == 5 && text_equal(argv[0], "mount") && mount_folder(argv + 1, &err));
     if (!done)
         fprintf(stderr, "%s\n", err.message);

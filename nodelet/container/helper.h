@@ -22,6 +22,10 @@ enum {
  *   start RUNTIME-ROOT ID SENTRY-PID
  *     For gvisor, whose launch leaves the container waiting.
  *
+ *   restore ...
+ *     As container, but that CRIU takes the runtime's place. criu_helper.h has that, and the verbs
+ *     dump and connect.
+ *
  *   mount PID HOST-PATH GUEST-PATH ro|rw
  *     Descriptor 3 is a pidfd of the container's first process. */
 _Noreturn void helper_main(int argc, char **argv);

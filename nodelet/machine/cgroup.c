@@ -342,6 +342,11 @@ static bool request_freeze(const struct cgroup *group, bool frozen, struct error
     return set(group, FREEZER, "freezer.state", frozen ? "FROZEN" : "THAWED", err);
 }
 
+char *cgroup_freezer_path(const struct cgroup *group)
+{
+    return xasprintf("%s/%s", parents[FREEZER], group->name);
+}
+
 static bool is_frozen(const struct cgroup *group)
 {
     auto_free char *state = get(group, FREEZER, unified ? "cgroup.events" : "freezer.state", NULL);

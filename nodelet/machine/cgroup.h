@@ -46,6 +46,8 @@ bool cgroup_pass_doors(int first, struct error *err);
 
 /* Stops or continues every process, unseen by them. Waits until it is so. */
 bool cgroup_freeze(struct cgroup *group, bool frozen, struct error *err);
+/* The folder in which that is asked for, on the heap. */
+char *cgroup_freezer_path(const struct cgroup *group);
 /* Kills every process, waits for them, and removes the group. */
 bool cgroup_remove(struct cgroup *group, struct error *err);
 void cgroup_close(struct cgroup *group);

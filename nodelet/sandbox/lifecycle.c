@@ -156,9 +156,8 @@ bool lifecycle_pause(struct sandbox *sandbox, bool files_only, struct error *err
     const struct backend *backend = sandbox->machine->backend;
     struct machine *machine = sandbox->machine;
     sandbox->moving = true;
-    bool in_place = !backend->keeps_memory && !files_only;
     /* Clients of a frozen sandbox would hang. A guest that will not drop them is paused anyway. */
-    if (in_place)
+    if (!backend->keeps_memory && !files_only)
         channel_call(machine->channel, "Disconnect", NULL, NULL, AGENT_TIMEOUT_MS * time_scale(),
                      NULL);
 
@@ -168,6 +167,7 @@ bool lifecycle_pause(struct sandbox *sandbox, bool files_only, struct error *err
         checkpoint_save(machine, sandbox->launch, &request, err);
     if (!manifest)
         return error_prefix(err, "pause sandbox %s", sandbox->id);
+    bool in_place = !files_only && !manifest->has_memory;
     sandbox->memory_kept = !files_only;
     sandbox->saved_bytes = manifest->held_bytes;
     if (!sandbox_save(sandbox, PAUSED, in_place ? machine : NULL, err)) {

@@ -31,6 +31,7 @@ Cube__NodeSandbox report_sandbox(const struct sandbox *sandbox)
     entry.state = sandbox->state;
     entry.saved_bytes = sandbox->saved_bytes;
     entry.memory_kept = sandbox->memory_kept;
+    entry.memory_saved = sandbox->memory_kept && !sandbox->machine;
     return entry;
 }
 

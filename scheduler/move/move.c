@@ -108,10 +108,11 @@ uint64_t move_cpu_features(const Cube__Sandbox *sandbox)
     return sandbox->guest_cpu_features ?: node ? node->cpu_features : 0;
 }
 
-void move_note_saved(Cube__Sandbox *next, bool memory_kept, bool sent)
+void move_note_saved(Cube__Sandbox *next, const Cube__NodeSandbox *paused, bool sent)
 {
     next->in_store = next->in_store || sent;
-    next->saved = lifecycle_saved_state(next, memory_kept);
+    next->saved =
+        paused->memory_saved ? SAVED(MEMORY) : lifecycle_saved_state(next, paused->memory_kept);
     next->guest_cpu_features = next->saved == SAVED(MEMORY) ? move_cpu_features(next) : 0;
 }
 
@@ -253,7 +254,7 @@ bool move_suspend(struct record *record, struct error *err)
                    &(struct rpc_options){.timeout_ms = NODE_SLOW_CALL_MS}, err) ||
         !transfer_send(&ref, next.node, err))
         return false;
-    move_note_saved(&next, paused->memory_kept, true);
+    move_note_saved(&next, paused, true);
     next.saved_bytes = paused->saved_bytes;
     return record_save(record, &next, err);
 }

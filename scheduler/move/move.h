@@ -24,7 +24,7 @@ bool move_evict(struct record *record, struct error *err);
 /* The CPU features that its memory relies on, were it saved now. */
 uint64_t move_cpu_features(const Cube__Sandbox *sandbox);
 /* Fills in what a pause has kept, and whether the store has been sent that. */
-void move_note_saved(Cube__Sandbox *next, bool memory_kept, bool sent);
+void move_note_saved(Cube__Sandbox *next, const Cube__NodeSandbox *paused, bool sent);
 /* What a node must offer it, borrowing from the record. */
 struct placement_request move_request(const struct record *record);
 

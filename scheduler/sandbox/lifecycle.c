@@ -77,7 +77,7 @@ static bool save_paused(struct record *record, const Cube__NodeSandbox *paused, 
         next.delete_at = retention_end(next.lifecycle);
     }
     next.saved_bytes = paused->saved_bytes;
-    move_note_saved(&next, paused->memory_kept, sent);
+    move_note_saved(&next, paused, sent);
     next.moving = false;
     if (!record_save(record, &next, err))
         return false;

@@ -143,13 +143,15 @@ class Qemu:
             assert "error" not in reply, reply
         return reply[key]
 
-    def save_ms(self):
-        """The time to stop the guest and have its state safely in a file."""
+    def prepare_to_save(self):
         self.call("qmp_capabilities")
         self.call("migrate-set-parameters", **{"max-bandwidth": 1 << 40})
         self.call(
             "migrate-set-capabilities", capabilities=[{"capability": "events", "state": True}]
         )
+
+    def save_ms(self):
+        """The time to stop the guest and have its state safely in a file."""
         with tempfile.TemporaryFile() as file:
             self.call("getfd", [file.fileno()], fdname="state")
             start = time.perf_counter()
@@ -158,7 +160,9 @@ class Qemu:
             while (status := self._await("data").get("status")) != "completed":
                 assert status != "failed"
             os.fdatasync(file)
-            return (time.perf_counter() - start) * 1000
+            elapsed = (time.perf_counter() - start) * 1000
+        self.call("cont")
+        return elapsed
 
 
 def private_mib(pid):
@@ -220,28 +224,44 @@ def branch(client):
 
 
 def checkpoint(client):
-    times = {128: [], 1024: []}
-    boxes = {size: client.create(memoryMB=size) for size in times}
+    """QEMU has no incremental save, so it saves the same guest again each round."""
+    times = {128: [], 1024: [], "qemu": []}
+    boxes = {size: client.create(memoryMB=size) for size in (128, 1024)}
     for box in boxes.values():
         client.run(box, PREPARE_CHANGE)
         client.act(box, "snapshots")
-    for _ in range(5):
-        for size, box in boxes.items():
-            client.run(box, CHANGE_4_MIB)
-            times[size].append(timed(client.act, box, "snapshots"))
+    with Qemu(1024, f"mount -t tmpfs shm /dev; mkdir /dev/shm; {PREPARE_CHANGE}") as qemu:
+        qemu.prepare_to_save()
+        for _ in range(3):
+            times["qemu"].append(qemu.save_ms())
+            for size, box in [*boxes.items()] * 3:
+                client.run(box, CHANGE_4_MIB)
+                times[size].append(timed(client.act, box, "snapshots"))
+    client.kill(*boxes.values())
+    print(times)
     large, name = median(times[1024]), "checkpoint of 1 GiB with 4 MiB changed"
     yield Row.ratio(f"{name} / of 128 MiB", large, median(times[128]), "ms", at_most=1.5)
-    with Qemu(1024, f"mount -t tmpfs shm /dev; mkdir /dev/shm; {PREPARE_CHANGE}") as qemu:
-        yield Row.ratio(f"{name} / QEMU saving it", large, qemu.save_ms(), "ms", at_most=0.1)
+    yield Row.ratio(f"{name} / QEMU saving it", large, median(times["qemu"]), "ms", at_most=0.1)
 
 
-@benchmark(lab=True)
-def lifecycle():
-    """One cluster serves all three, since in the lab starting it takes longer than they do."""
+def measure(*parts):
+    # The home is then on the disk that QEMU saves to, and not on the lab's far slower shared folder.
+    os.environ.pop("CUBE_LAB_SHARED", None)
     rows = []
     with Cluster("microvm", CUBE_NODE_POOL="0") as cluster:
-        for part in start, branch, checkpoint:
+        for part in parts:
             for row in part(Client(cluster)):
                 print(row, flush=True)
                 rows.append(row)
     return rows
+
+
+@benchmark(lab=True)
+def lifecycle():
+    """One cluster serves both, since in the lab starting it takes longer than they do."""
+    return measure(start, branch)
+
+
+@benchmark(lab=True)
+def checkpoints():
+    return measure(checkpoint)

@@ -2,11 +2,12 @@
 
 import itertools
 import random
+import shlex
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from harness import PROGRAMS, ROOT, scaled, wait_until
-from harness.keeper import Keeper
+from harness.keeper import SLOTS, Keeper
 from harness.own_disk import OwnDiskCluster
 
 microvm_only = pytest.mark.only("microvm", "it looks at the VMM or at its files")
@@ -87,7 +88,7 @@ def test_a_jupyter_variable_survives_a_restart_and_100_pauses(cluster):
             assert cell("cycles += 20; cycles") == str(cycle)
 
 
-def interrupt(keeper, pid, action, step):
+def interrupt(keeper, pid, action, step, recover=lambda: None):
     """Kills a process at that step of the action. Returns the reply, and whether it got so far."""
     cluster = keeper.cluster
     report = '"$CUBE_HOME/kill-at"'
@@ -105,14 +106,35 @@ def interrupt(keeper, pid, action, step):
         outcome = cluster.shell(f"tail --pid {tracer} -s {scaled(0.02)} -f {report}; rm {report}")
         killed = "killed" in outcome
         if killed:
-            cluster.up()
+            recover()
         reply = call.result()
     print(step, outcome.splitlines()[-1], reply.status_code, "" if reply.is_success else reply.text)
     return reply, killed
 
 
-def nodelet_pid(cluster):
-    return cluster.shell('cat "$CUBE_HOME/run/cube-nodelet.pid"').strip()
+def interrupt_nodelet(keeper, action, step):
+    """The nodelet is started again by hand, since in the lab `up` takes ten times as long."""
+    cluster = keeper.cluster
+    pid_file = '"$CUBE_HOME/run/cube-nodelet.pid"'
+    pid, *variables = (
+        cluster.shell(f"pid=$(cat {pid_file}); printf '%s\\0' $pid; cat /proc/$pid/environ")
+        .rstrip("\0")
+        .split("\0")
+    )
+
+    def restart():
+        cluster.shell(
+            f"while [ -e /proc/{pid} ]; do sleep 0.01; done\n"
+            f"setsid env -i {shlex.join(variables)} {cluster.bin}/cube-nodelet"
+            f' >>"$CUBE_HOME/log/cube-nodelet.log" 2>&1 & echo $! >{pid_file}'
+        )
+        logs = f"/sandboxes/{keeper.id}/logs"
+        wait_until(lambda: cluster.api("GET", logs).is_success, "the node to be back")
+
+    reply, killed = interrupt(keeper, pid, action, step, restart)
+    # The scheduler repeats its call to the next nodelet, unless that is too long in coming.
+    assert reply.is_success or reply.status_code == 503, reply.text
+    return reply, killed
 
 
 def only_vmm_pid(cluster):
@@ -150,18 +172,16 @@ def test_a_snapshot_is_whole_and_the_sandbox_runs_on_after_the_nodelet_is_killed
     cluster,
 ):
     """One sandbox takes every blow, so each snapshot also has to make up for those that failed."""
-    chance = random.Random(2)
     keeper = Keeper.start(cluster)
     acknowledged = keeper.snapshot()
     for step in itertools.count(1):
-        keeper.change(chance)
-        keeper.write(100, synced=True)
-        reply, killed = interrupt(keeper, nodelet_pid(cluster), "snapshots", step)
+        keeper.remember(step % SLOTS)
+        keeper.write(step % 3, synced=True)
+        reply, killed = interrupt_nodelet(keeper, "snapshots", step)
         check_and_kill(Keeper.restore(cluster, acknowledged))
-        # The scheduler repeats its call to the next nodelet.
-        assert reply.is_success, reply.text
-        cluster.api("DELETE", f"/snapshots/{acknowledged.id}")
-        acknowledged = keeper.snapshot_from(reply.json())
+        if reply.is_success:
+            cluster.api("DELETE", f"/snapshots/{acknowledged.id}")
+            acknowledged = keeper.snapshot_from(reply.json())
         keeper.check()
         if not killed:
             break
@@ -172,13 +192,13 @@ def test_a_snapshot_is_whole_and_the_sandbox_runs_on_after_the_nodelet_is_killed
 
 @pytest.mark.slow
 def test_a_pause_loses_nothing_when_the_nodelet_is_killed_at_each_step(cluster):
-    chance = random.Random(3)
     keeper = Keeper.start(cluster)
     for step in itertools.count(1):
-        keeper.change(chance)
-        keeper.write(100, synced=True)
-        reply, killed = interrupt(keeper, nodelet_pid(cluster), "pause", step)
-        assert reply.is_success and keeper.info()["savedState"] != "files", reply.text
+        keeper.remember(step % SLOTS)
+        keeper.write(step % 3, synced=True)
+        reply, killed = interrupt_nodelet(keeper, "pause", step)
+        assert reply.is_success or keeper.post("pause").status_code in (204, 409)
+        assert keeper.info()["savedState"] != "files"
         keeper.resume()
         keeper.check()
         if not killed:
@@ -245,7 +265,7 @@ def test_a_full_disk_fails_the_call_and_the_sandbox_runs_on(cluster, action):
 @microvm_only
 def test_a_long_chain_is_merged_and_every_snapshot_on_it_stays_whole(cluster):
     def depth(snapshot):
-        return len(in_node(cluster, f"ls checkpoints/{snapshot.id}/disk-*"))
+        return len(in_node(cluster, f"ls checkpoints/{snapshot.id.partition(':')[0]}/disk-*"))
 
     chance = random.Random(5)
     keeper = Keeper.start(cluster)

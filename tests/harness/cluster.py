@@ -47,6 +47,8 @@ class Cluster:
             # Limits count what sandboxes may use, and those of the tests use little of it.
             "CUBE_NODE_CPUS": "512",
             "CUBE_NODE_MEMORY": "256G",
+            # So that what a container keeps is the same on every host.
+            "CUBE_NODE_CRIU": os.environ.get("CUBE_NODE_CRIU", "no"),
             # Freed memory must not pile up, since tests watch the daemons' size.
             "ASAN_OPTIONS": "quarantine_size_mb=2:malloc_context_size=12",
             "UBSAN_OPTIONS": "print_stacktrace=1",

@@ -124,6 +124,7 @@ static const struct {
     {"Sync", sync_root},
     {"Thaw", thaw},
     {"Disconnect", disconnect},
+    {"Park", call_park},
     {"Stat", stat_path},
     {"Export", call_export},
     {"Extract", call_extract},

@@ -20,4 +20,4 @@ void calls_serve(int fd, const Cube__ChannelOpen *open);
 
 /* The handlers that have a file of their own. */
 call_handler call_exec, call_steer, call_export, call_extract, call_export_changes,
-    call_list_changes;
+    call_list_changes, call_park;

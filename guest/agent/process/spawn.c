@@ -282,3 +282,12 @@ bool spawn(const struct spawn_request *request, struct child *child, spawn_exit_
         loop_post(deliver, waiter);
     return true;
 }
+
+bool spawn_is_starting(void)
+{
+    const struct waiter *waiter;
+    LIST_FOREACH (waiter, &waiters, link)
+        if (waiter->starting)
+            return true;
+    return false;
+}

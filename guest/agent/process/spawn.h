@@ -34,3 +34,6 @@ bool spawn_init(struct error *err);
  * called once, from the loop, and not before the caller next waits. */
 bool spawn(const struct spawn_request *request, struct child *child, spawn_exit_handler *on_exit,
            void *context, struct error *err);
+
+/* Whether a child has yet to become its program. */
+bool spawn_is_starting(void);
