@@ -4,10 +4,15 @@
 /* After <sys/socket.h>, which it needs and does not include. */
 #include <linux/vm_sockets.h>
 
+#include "common/base/file.h"
+#include "common/base/text.h"
 #include "common/channel/channel.h"
 #include "guest/agent/control/calls.h"
 #include "guest/agent/envd/envd.h"
 #include "guest/agent/system/loopback.h"
+
+/* For servers that can only listen on a port and admit anyone. */
+#define CLOSED_PORTS "/etc/cubicle/closed-ports"
 
 enum {
     BACKLOG = 1024,
@@ -54,7 +59,14 @@ static bool admit(uint32_t port, int *local, struct error *err)
     if (stream_count >= LISTENER_STREAMS_MAX)
         return error_set(err, ERROR_QUOTA, "the sandbox already has %d connections",
                          LISTENER_STREAMS_MAX);
-    return port == CHANNEL_ENVD_PORT || (*local = loopback_dial((uint16_t)port, err)) >= 0;
+    if (port == CHANNEL_ENVD_PORT)
+        return true;
+    char mark[sizeof CLOSED_PORTS + 8];
+    text_format(mark, sizeof mark, CLOSED_PORTS "/%u", port);
+    if (file_exists(mark))
+        return error_set(err, ERROR_FORBIDDEN, "port %u is closed to the outside by %s", port,
+                         mark);
+    return (*local = loopback_dial((uint16_t)port, err)) >= 0;
 }
 
 static void serve_port(int fd, uint32_t port)

@@ -4,9 +4,11 @@
 #include <limits.h>
 
 #include "common/base/alloc.h"
+#include "common/base/encoding.h"
 #include "common/base/file.h"
 #include "common/base/log.h"
 #include "common/base/text.h"
+#include "common/channel/sha256.h"
 #include "common/loop/task.h"
 #include "guest/agent/system/identity.h"
 #include "guest/agent/system/machine.h"
@@ -153,8 +155,14 @@ static void update_settings(const Cube__AgentClaim *claim)
 /* /dev is in memory on both backends, so none of this reaches a layer or a files-only snapshot. */
 static bool publish(struct error *err)
 {
-    auto_json json_t *claim = json_pack("{s:i,s:o}", "version", CLAIM_FILE_VERSION, "environment",
-                                        identity_environment_json());
+    uint8_t digest[SHA256_SIZE];
+    char token_digest[HEX_SIZE(SHA256_SIZE)] = "";
+    sha256(identity_token(), strlen(identity_token()), digest);
+    if (*identity_token())
+        hex_encode(token_digest, digest, sizeof digest);
+    auto_json json_t *claim =
+        json_pack("{s:i,s:o,s:s}", "version", CLAIM_FILE_VERSION, "environment",
+                  identity_environment_json(), "access_token_sha256", token_digest);
     auto_free char *text = json_dumps(claim, JSON_COMPACT);
     return folder_make(CLAIM_FOLDER, 0755, err) &&
            file_replace_volatile(CLAIM_FILE, text, strlen(text), 0600, err);
@@ -181,7 +189,9 @@ bool claim_apply(const Cube__AgentClaim *claim, struct error *err)
         return false;
     update_settings(claim);
     struct error failure;
-    if (!publish(&failure))
+    if (!publish(&failure)) {
         log_warn("%s", failure.message);
+        unlink(CLAIM_FILE); /* or a fork would go by its parent's token */
+    }
     return true;
 }
