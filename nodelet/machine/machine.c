@@ -213,16 +213,21 @@ static void condemn(struct machine *machine)
         process_signal(machine->pidfd, SIGKILL);
 }
 
-void machine_destroy(struct machine *machine)
+void machine_stop(struct machine *machine)
 {
-    if (!machine)
-        return;
     condemn(machine);
     if (machine->pidfd >= 0) {
         /* Under cgroup v1 a frozen process does not die until it is thawed. */
         cgroup_freeze(machine->cgroup, false, NULL);
         task_wait_fd(machine->pidfd, EV_READ, EXIT_TIMEOUT_MS * time_scale());
     }
+}
+
+void machine_destroy(struct machine *machine)
+{
+    if (!machine)
+        return;
+    machine_stop(machine);
     struct error err = {0};
     if (!cgroup_remove(machine->cgroup, &err))
         log_error("machine %s: %s", machine->id, err.message);

@@ -65,6 +65,8 @@ struct machine *machine_create(const struct machine_source *source,
 void machine_destroy(struct machine *machine);
 /* The same in a task of its own. */
 void machine_destroy_later(struct machine *machine);
+/* Kills it, and waits until its connections have closed. It must still be destroyed. */
+void machine_stop(struct machine *machine);
 
 bool machine_alive(const struct machine *machine);
 

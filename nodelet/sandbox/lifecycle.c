@@ -53,8 +53,13 @@ static bool move_in(struct sandbox *sandbox, struct machine *machine, bool cold,
         machine_destroy(machine);
         return false;
     }
+    struct machine *replaced = take_pointer(&sandbox->machine);
     sandbox_set_machine(sandbox, machine);
     sandbox->state = RUNNING;
+    /* Or the first request after a rollback could take a connection that the proxy kept to it. */
+    if (replaced)
+        machine_stop(replaced);
+    machine_destroy_later(replaced);
     return true;
 }
 

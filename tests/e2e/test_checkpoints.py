@@ -255,3 +255,13 @@ def test_the_clock_is_right_and_timers_run_after_a_long_pause(team, box):
     attach(team, box.sandbox_id)
     first, second = map(float, run(box, "date +%s.%N; sleep 1; date +%s.%N").split())
     assert before - 2 <= first <= second - 1 <= time.time() + 2
+
+
+@pytest.mark.slow
+def test_the_first_request_after_a_rollback_reaches_the_new_machine(cluster, sandbox):
+    sandbox.files.write("state", "saved")
+    sandbox.create_snapshot()
+    for _ in range(30):
+        sandbox.files.write("state", "changed")
+        assert cluster.api("POST", f"/sandboxes/{sandbox.sandbox_id}/rollback").is_success
+        assert sandbox.commands.run("cat state").stdout == "saved"
