@@ -80,6 +80,11 @@ Cube__TemplateManifest *builtin_load(const char *name, char **folder, struct err
     return manifest_of(recipe, version);
 }
 
+bool builtin_is_being_made(const struct error *err)
+{
+    return err->code == ERROR_UNAVAILABLE && strstr(err->message, BUILTIN_BEING_MADE);
+}
+
 void builtin_each(void (*visit)(const char *name, void *context), void *context)
 {
     auto_free char *store = xasprintf("%s/templates", paths_cache());

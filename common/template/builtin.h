@@ -16,5 +16,11 @@ enum {
  * such built-in. `folder`, unless it is NULL, gets the heap path of the folder with its layers. */
 Cube__TemplateManifest *builtin_load(const char *name, char **folder, struct error *err);
 
+#define BUILTIN_BEING_MADE " is being made for its first use"
+
+/* Whether this is the refusal of a template that will be there later. The refusal has itself waited
+ * a moment, so a client may try again at once. */
+bool builtin_is_being_made(const struct error *err);
+
 /* Calls `visit` with each name, in alphabetical order. */
 void builtin_each(void (*visit)(const char *name, void *context), void *context);

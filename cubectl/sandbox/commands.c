@@ -5,6 +5,7 @@
 #include "cubectl/frame/client.h"
 #include "cubectl/frame/output.h"
 #include "cubectl/sandbox/exec.h"
+#include "cubectl/template/first_use.h"
 
 enum {
     DEFAULT_TIMEOUT_SECONDS = 300
@@ -37,7 +38,7 @@ static bool create(struct invocation *call, struct error *err)
     if (!add_pairs(request, "envVars", call, "env", err) ||
         !add_pairs(request, "nodeLabels", call, "node-label", err) ||
         !add_pairs(request, "metadata", call, "metadata", err) ||
-        !client_call("POST", "/v2/sandboxes", request, &sandbox, err))
+        !first_use_post("/v2/sandboxes", request, &sandbox, err))
         return false;
     output_field(call, sandbox, "sandboxID");
     return true;

@@ -9,6 +9,7 @@
 #include "cubectl/frame/output.h"
 #include "cubectl/template/context.h"
 #include "cubectl/template/dockerfile.h"
+#include "cubectl/template/first_use.h"
 
 enum {
     /* How long a gateway or scheduler that restarts is waited for. */
@@ -231,7 +232,7 @@ static bool run(const struct invocation *call, const json_t *build, const char *
         return false;
     signal(SIGINT, on_signal);
     signal(SIGTERM, on_signal);
-    return client_call("POST", path, recipe, NULL, err) && follow(build, err);
+    return first_use_post(path, recipe, NULL, err) && follow(build, err);
 }
 
 bool build_command(struct invocation *call, struct error *err)

@@ -7,6 +7,7 @@
 #include "common/config/paths.h"
 #include "nodelet/backend/backend.h"
 #include "nodelet/build/cache.h"
+#include "nodelet/build/maker.h"
 #include "nodelet/build/recipe.h"
 #include "nodelet/build/settings.h"
 #include "nodelet/build/upload.h"
@@ -129,12 +130,24 @@ static bool handle_retain(struct rpc_call *call, const void *message, void *cont
     return true;
 }
 
+static bool handle_make_builtin(struct rpc_call *call, const void *message, void *context,
+                                struct error *err)
+{
+    (void)context;
+    const char *name = ((const Cube__TemplateRef *)message)->name;
+    auto_template struct template_info *info = maker_open(name, err);
+    /* A team's build must not pass for one, by its id. */
+    auto_message Cube__TemplateManifest *manifest = info ? builtin_load(name, NULL, err) : NULL;
+    return manifest && rpc_reply(call, manifest);
+}
+
 bool builder_start(struct rpc_server *server, struct error *err)
 {
     static const struct rpc_method methods[] = {
         {"Start", handle_start},
         {"Watch", handle_watch},
         {"Retain", handle_retain},
+        {"MakeBuiltin", handle_make_builtin},
     };
     auto_free char *scratch = paths_in_home("node/builds");
     if (!tree_remove(scratch, err) || !folder_make(scratch, 0700, err) || !cache_open(err))

@@ -23,6 +23,7 @@ static const struct config_key keys[] = {
     KEY(registries, CONFIG_LIST, "", .check = NULL),
     KEY(insecure_registries, CONFIG_LIST, "", .check = NULL),
     KEY(registry_ca, CONFIG_TEXT, "", .check = check_path),
+    KEY(make_builtins, CONFIG_BOOL, "true", .check = NULL),
 };
 
 bool build_settings_load(struct error *err)

@@ -8,6 +8,7 @@ extern struct build_settings {
     int64_t cache_size, layer_size;
     struct config_list registries, insecure_registries;
     const char *registry_ca;
+    bool make_builtins;
 } build_settings;
 
 bool build_settings_load(struct error *err);

@@ -7,6 +7,7 @@
 #include "common/base/text.h"
 #include "common/template/path.h"
 #include "nodelet/build/account.h"
+#include "nodelet/build/maker.h"
 #include "nodelet/build/settings.h"
 #include "nodelet/build/upload.h"
 #include "nodelet/image/image.h"
@@ -151,7 +152,9 @@ static bool from_image(struct stage *stage, const Cube__BuildStage *recipe, stru
 static bool from_template(struct stage *stage, const char *id, struct error *err)
 {
     job_log(stage->job, "info", "[base] FROM template %s", id);
-    auto_template struct template_info *info = template_open(id, err);
+    auto_template struct template_info *info = NULL;
+    while (!(info = maker_open(id, err)) && builtin_is_being_made(err) && !stage->job->cancelled)
+        continue;
     if (!info)
         return false;
     const Cube__TemplateManifest *manifest = info->manifest;

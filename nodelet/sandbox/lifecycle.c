@@ -5,6 +5,7 @@
 #include "common/base/file.h"
 #include "common/base/log.h"
 #include "common/base/text.h"
+#include "nodelet/build/maker.h"
 #include "nodelet/checkpoint/checkpoint.h"
 #include "nodelet/checkpoint/diff.h"
 #include "nodelet/machine/changes.h"
@@ -109,7 +110,7 @@ static bool create_from_checkpoint(struct sandbox *sandbox, struct error *err)
 
 static bool create_from_template(struct sandbox *sandbox, struct error *err)
 {
-    auto_template struct template_info *info = template_open(sandbox->spec->template_id, err);
+    auto_template struct template_info *info = maker_open(sandbox->spec->template_id, err);
     if (!info)
         return false;
     struct origin origin =

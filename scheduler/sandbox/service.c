@@ -9,6 +9,7 @@
 #include "scheduler/team/quota.h"
 #include "scheduler/team/team.h"
 #include "scheduler/volume/place.h"
+#include "scheduler/template/builtins.h"
 #include "scheduler/volume/service.h"
 
 static bool serve_create(struct rpc_call *call, const void *message, void *context,
@@ -20,6 +21,8 @@ static bool serve_create(struct rpc_call *call, const void *message, void *conte
         return error_set(err, ERROR_INVALID, "the request does not describe a sandbox");
     volume_await_mounts(wanted->spec);
     auto_message Cube__Sandbox *draft = origin_draft(wanted, err);
+    if (!draft && builtins_make(wanted->alias, err))
+        draft = origin_draft(wanted, err);
     if (!draft || !volumes_resolve(draft, err) || !network_prepare_spec(draft->spec, err))
         return false;
     auto_message Cube__Sandbox *sandbox = create_sandbox(draft, draft->spec->checkpoint_id, err);

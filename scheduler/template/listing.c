@@ -1,10 +1,9 @@
 #include "scheduler/template/listing.h"
 
-#include <sys/stat.h>
-
 #include "common/base/alloc.h"
 #include "common/base/text.h"
 #include "scheduler/store/store.h"
+#include "scheduler/template/builtins.h"
 
 static const char *const migrations[] = {
     "CREATE TABLE templates ("
@@ -44,15 +43,13 @@ bool listing_check_name(const char *what, const char *text, struct error *err)
 
 static bool find_builtin(const char *name, struct listing *listing)
 {
-    auto_free char *folder = NULL;
-    auto_message Cube__TemplateManifest *manifest = builtin_load(name, &folder, NULL);
-    struct stat status;
-    if (!manifest || stat(folder, &status) < 0)
+    auto_message Cube__TemplateManifest *manifest = builtins_load(name, &listing->created_at, NULL);
+    if (!manifest)
         return false;
     text_copy(listing->id, sizeof listing->id, name);
     text_copy(listing->name, sizeof listing->name, name);
     listing->is_public = true;
-    listing->created_at = listing->updated_at = (int64_t)status.st_mtime * 1000;
+    listing->updated_at = listing->created_at;
     return true;
 }
 
@@ -111,7 +108,7 @@ bool listing_build(const struct listing *listing, struct catalogue_entry *entry,
     text_copy(entry->alias, sizeof entry->alias, listing->name);
 
     if (!*listing->team && text_equal(tag, DEFAULT_TAG)) {
-        auto_message Cube__TemplateManifest *manifest = builtin_load(listing->name, NULL, err);
+        auto_message Cube__TemplateManifest *manifest = builtins_load(listing->name, NULL, err);
         if (!manifest)
             return false;
         text_copy(entry->build_id, sizeof entry->build_id, listing->name);
@@ -142,7 +139,7 @@ bool listing_build(const struct listing *listing, struct catalogue_entry *entry,
 static bool describe_builtin(const struct listing *listing, Cube__TemplateRecord *record,
                              struct error *err)
 {
-    auto_message Cube__TemplateManifest *manifest = builtin_load(listing->name, NULL, err);
+    auto_message Cube__TemplateManifest *manifest = builtins_load(listing->name, NULL, err);
     if (!manifest)
         return false;
     Cube__TemplateBuild build = CUBE__TEMPLATE_BUILD__INIT;

@@ -3,6 +3,7 @@
 #include "common/base/alloc.h"
 #include "common/base/text.h"
 #include "scheduler/shared/source.h"
+#include "scheduler/template/builtins.h"
 #include "scheduler/template/listing.h"
 
 #define TEMPLATE_PREFIX "template:"
@@ -83,8 +84,10 @@ bool origin_resolve(const struct config_list *rules, const char *team, Cube__Bui
 
         struct listing listing;
         struct catalogue_entry entry;
-        if (!listing_find(team, stage->template_name, &listing, err) ||
-            !listing_build(&listing, &entry, err))
+        bool found = listing_find(team, stage->template_name, &listing, err) ||
+                     (builtins_make(stage->template_name, err) &&
+                      listing_find(team, stage->template_name, &listing, err));
+        if (!found || !listing_build(&listing, &entry, err))
             return false;
         message_set_text(&stage->template_name, entry.build_id);
     }

@@ -1,0 +1,61 @@
+#include "scheduler/template/builtins.h"
+
+#include <sys/stat.h>
+
+#include "common/base/alloc.h"
+#include "common/base/clock.h"
+#include "common/base/table.h"
+#include "common/base/text.h"
+#include "scheduler/node/registry.h"
+
+struct seen {
+    Cube__TemplateManifest *manifest;
+    int64_t at;
+};
+
+static struct table seen_on_nodes;
+
+Cube__TemplateManifest *builtins_load(const char *name, int64_t *made_at, struct error *err)
+{
+    auto_free char *folder = NULL;
+    Cube__TemplateManifest *manifest = builtin_load(name, &folder, err);
+    const struct seen *seen = manifest ? NULL : table_get(&seen_on_nodes, name);
+    struct stat status;
+    if (made_at && manifest)
+        *made_at = stat(folder, &status) == 0 ? (int64_t)status.st_mtime * 1000 : 0;
+    if (made_at && seen)
+        *made_at = seen->at;
+    return seen ? message_copy(seen->manifest) : manifest;
+}
+
+bool builtins_make(const char *reference, struct error *err)
+{
+    auto_free char *name = xstrdup(reference);
+    if (text_ends_with(name, ":default"))
+        *strrchr(name, ':') = '\0';
+    if (err->code != ERROR_NOT_FOUND || !text_is_name(name, TEMPLATE_NAME_MAX))
+        return false;
+    struct error cause;
+    /* The same one for as long as it answers, or a client that waits would set them all to work. */
+    static const char *maker;
+    const char *node = maker = maker ? maker : node_choose(&cause);
+    if (!node)
+        return false;
+
+    Cube__TemplateRef request = CUBE__TEMPLATE_REF__INIT;
+    request.name = name;
+    auto_message Cube__TemplateManifest *manifest = NULL;
+    if (!node_call(node, &cube__builder__descriptor, "MakeBuiltin", &request, &manifest,
+                   &(struct rpc_options){.read_only = true}, &cause)) {
+        if (cause.code != ERROR_NOT_FOUND)
+            *err = cause;
+        if (cause.code != ERROR_NOT_FOUND && !builtin_is_being_made(&cause))
+            maker = NULL;
+        return false;
+    }
+    if (manifest->resources && !table_get(&seen_on_nodes, name)) {
+        struct seen seen = {take_pointer(&manifest), clock_wall_ms()};
+        table_put(&seen_on_nodes, name, xmemdup(&seen, sizeof seen));
+    }
+    return true;
+}

@@ -1,0 +1,13 @@
+/* The built-in templates that can be used: those in this machine's cache, and those that a node has
+ * been seen to have. */
+#pragma once
+
+#include "common/template/builtin.h"
+
+/* As builtin_load. `made_at` may be NULL. Does not wait. */
+Cube__TemplateManifest *builtins_load(const char *name, int64_t *made_at, struct error *err);
+
+/* For a reference that was not found, with that error in `err`. If it means a built-in, a node
+ * begins to make it; true if it is now there. Else `err` stays, or says how the making goes.
+ * Waits. */
+bool builtins_make(const char *reference, struct error *err);
