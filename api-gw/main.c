@@ -3,6 +3,8 @@
 #include "api-gw/frame/audit.h"
 #include "api-gw/frame/gateway.h"
 #include "api-gw/frame/status.h"
+#include "api-gw/mcp/routes.h"
+#include "api-gw/mcp/settings.h"
 #include "api-gw/network/routes.h"
 #include "api-gw/node/routes.h"
 #include "api-gw/sandbox/routes.h"
@@ -16,7 +18,7 @@
 
 static bool configure(struct error *err)
 {
-    return gateway_configure(err) && metrics_configure(err);
+    return gateway_configure(err) && mcp_configure(err) && metrics_configure(err);
 }
 
 static bool start(struct error *err)
@@ -39,6 +41,7 @@ static bool start(struct error *err)
     secret_routes_add();
     template_routes_add();
     template_build_routes_add();
+    mcp_routes_add();
     return metrics_start(METRICS_API, err) && gateway_start(err);
 }
 

@@ -7,6 +7,7 @@
 #include "cubectl/doctor/commands.h"
 #include "cubectl/event/commands.h"
 #include "cubectl/frame/manual.h"
+#include "cubectl/mcp/commands.h"
 #include "cubectl/network/commands.h"
 #include "cubectl/remote/commands.h"
 #include "cubectl/sandbox/commands.h"
@@ -34,6 +35,7 @@ int main(int argc, char **argv)
         store_commands,      //
         volume_commands,     //
         network_commands,    //
+        mcp_commands,        //
         backup_commands,     //
         doctor_commands,     //
         context_commands,    //

@@ -99,6 +99,7 @@ static bool is_section(const char *name)
         "history",      //
         "host_folders", //
         "metrics",      //
+        "mcp",          //
         "network",      //
         "node",         //
         "proxy",        //

@@ -61,7 +61,7 @@ static size_t on_data(char *data, size_t unit, size_t size, void *argument)
     (void)unit;
     struct transfer *transfer = argument;
     const struct client_request *request = transfer->request;
-    if (request->receive && reply_status() / 100 == 2) {
+    if (request->receive && (reply_status() / 100 == 2 || request->receive_refusals)) {
         transfer->refused = !request->receive(data, size, request->context, transfer->err);
     } else if (transfer->size + size > REPLY_MAX) {
         transfer->refused = !error_set(transfer->err, ERROR_TOO_LARGE, "the reply is too large");

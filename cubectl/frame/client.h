@@ -18,6 +18,7 @@ struct client_request {
     /* Optional: takes the body of a successful reply as it comes. Returning false ends the call. */
     bool (*receive)(const char *data, size_t size, void *context, struct error *err);
     void *context;
+    bool receive_refusals; /* it takes the body of any other reply too */
     /* Optional: once this is not zero, the call ends with ERROR_CANCELLED. */
     const volatile sig_atomic_t *interrupt;
 };

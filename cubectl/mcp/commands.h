@@ -1,0 +1,5 @@
+#pragma once
+
+#include "cubectl/frame/command.h"
+
+extern const struct command mcp_commands[];
