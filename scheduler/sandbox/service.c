@@ -8,8 +8,8 @@
 #include "scheduler/sandbox/query.h"
 #include "scheduler/team/quota.h"
 #include "scheduler/team/team.h"
-#include "scheduler/volume/place.h"
 #include "scheduler/template/builtins.h"
+#include "scheduler/volume/place.h"
 #include "scheduler/volume/service.h"
 
 static bool serve_create(struct rpc_call *call, const void *message, void *context,
