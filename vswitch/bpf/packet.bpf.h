@@ -29,6 +29,7 @@ enum {
     ICMP_UNREACHABLE = 3,
     ICMP_ECHO = 8,
     ICMP_EXPIRED = 11,
+    ICMP_CODE_PORT = 3,
     ICMP_CODE_PROHIBITED = 13,
 };
 
@@ -186,8 +187,10 @@ struct icmp_error {
 
 static __always_inline long make_prohibited(struct __sk_buff *skb, const struct packet *packet)
 {
+    /* gVisor tells a UDP socket of no other kind. */
+    __u8 code = packet->ip.protocol == IPPROTO_UDP ? ICMP_CODE_PORT : ICMP_CODE_PROHIBITED;
     struct icmp_error error = {
-        .icmp = {.type = ICMP_UNREACHABLE, .code = ICMP_CODE_PROHIBITED},
+        .icmp = {.type = ICMP_UNREACHABLE, .code = code},
         .ip = packet->ip,
         .start = packet->start,
     };
