@@ -43,6 +43,20 @@ static bool list_events(struct invocation *call, struct error *err)
     return show(call, path, columns, err);
 }
 
+static bool read_secret(const char *file, json_t *settings, struct error *err)
+{
+    size_t size;
+    auto_free char *text = file_read(file, 4 * KIB, &size, err);
+    if (!text)
+        return false;
+    bool whole = strlen(text) == size;
+    const char *unmarked = text_after(text, "\xef\xbb\xbf");
+    const char *line = text_trim(unmarked ? (char *)unmarked : text);
+    json_t *secret = whole && !strpbrk(line, "\r\n") ? json_string(line) : NULL;
+    return json_object_set_new(settings, "signatureSecret", secret) == 0 ||
+           error_set(err, ERROR_INVALID, "%s must hold one line of UTF-8 text", file);
+}
+
 static bool read_settings(const struct invocation *call, json_t *settings, struct error *err)
 {
     json_t *types = json_array();
@@ -59,13 +73,7 @@ static bool read_settings(const struct invocation *call, json_t *settings, struc
                *file = invocation_option(call, "secret-file");
     if (url)
         json_object_set_new(settings, "url", json_text(url));
-    auto_free char *secret = file ? file_read(file, 4 * KIB, NULL, err) : NULL;
-    if (secret) {
-        const char *unmarked = text_after(secret, "\xef\xbb\xbf");
-        json_object_set_new(settings, "signatureSecret",
-                            json_text(text_trim(unmarked ? (char *)unmarked : secret)));
-    }
-    return !file || secret;
+    return !file || read_secret(file, settings, err);
 }
 
 static bool create_webhook(struct invocation *call, struct error *err)

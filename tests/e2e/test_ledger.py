@@ -181,6 +181,16 @@ def test_the_storage_quota_counts_all_four_kinds_and_is_named(cluster, operator,
     assert used() == 0
 
 
+def test_what_an_earlier_pause_saved_still_counts(cluster, team):
+    box, sizes = team.create(), []
+    for script in ["true", "head -c 16M /dev/urandom >filler; sync", "true"]:
+        cluster.ctl("sandbox", "exec", box, "--", "sh", "-c", script, env={"E2B_API_KEY": team.key})
+        team.call("POST", f"/sandboxes/{box}/pause", {"memory": False})
+        sizes.append(team.call("GET", f"/teams/{team.team}")["usage"]["storageMB"])
+        team.call("POST", f"/sandboxes/{box}/resume", {"timeout": 3600})
+    assert min(sizes[1:]) >= 16 > sizes[0]
+
+
 def test_the_audit_log_says_who_changed_what_and_what_was_refused(cluster, operator, team):
     member, viewer = team.new_key(name="ci\n<b>"), team.new_key(role="viewer")
     box = member.create(envVars={"PASSWORD": "hunter2"})

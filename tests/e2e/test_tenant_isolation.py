@@ -136,7 +136,9 @@ def test_no_route_lets_a_team_at_another_teams_objects(trial):
             else:
                 trial.try_as_stranger(request)
                 tenants.append((operation, request))
-    assert trial.state_of_victim() == before
+    after = trial.state_of_victim()
+    trial.faults += [f"{name} has changed" for name in before if after[name] != before[name]]
+    assert not trial.faults, "\n".join(trial.faults)
 
     # Deletions come last, and first among them that of the sandboxes that may hold the rest.
     for deleting in [False, True]:

@@ -240,6 +240,11 @@ def test_cubectl_manages_webhooks(world, team, tmp_path):
     assert signed_with(secret)
     ctl("webhook", "disable", hook)
     missed = team.create()
+    (tmp_path / "secret").write_bytes("another".encode("utf-16"))
+    misread = team.cluster.ctl(
+        "webhook", "set", hook, "--secret-file", tmp_path / "secret", check=False
+    )
+    assert "one line of UTF-8" in misread.stderr
     (tmp_path / "secret").write_bytes("\ufeffanother\r\n".encode())
     ctl("webhook", "set", hook, "--secret-file", tmp_path / "secret")
     ctl("webhook", "enable", hook)
