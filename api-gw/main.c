@@ -1,7 +1,9 @@
 #include "api-gw/checkpoint/routes.h"
+#include "api-gw/dashboard/site.h"
 #include "api-gw/event/routes.h"
 #include "api-gw/frame/audit.h"
 #include "api-gw/frame/gateway.h"
+#include "api-gw/frame/route.h"
 #include "api-gw/frame/status.h"
 #include "api-gw/mcp/routes.h"
 #include "api-gw/mcp/settings.h"
@@ -18,7 +20,14 @@
 
 static bool configure(struct error *err)
 {
-    return gateway_configure(err) && mcp_configure(err) && metrics_configure(err);
+    return gateway_configure(err) && dashboard_configure(err) && mcp_configure(err) &&
+           metrics_configure(err);
+}
+
+static bool serve(struct http_exchange *exchange, void *context, struct error *err)
+{
+    return dashboard_takes(http_request(exchange)) ? dashboard_serve(exchange, err)
+                                                   : api_serve(exchange, context, err);
 }
 
 static bool start(struct error *err)
@@ -42,7 +51,7 @@ static bool start(struct error *err)
     template_routes_add();
     template_build_routes_add();
     mcp_routes_add();
-    return metrics_start(METRICS_API, err) && gateway_start(err);
+    return metrics_start(METRICS_API, err) && gateway_start(serve, err);
 }
 
 int main(int argc, char **argv)

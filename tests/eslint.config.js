@@ -1,4 +1,10 @@
 import js from '@eslint/js'
 import globals from 'globals'
 
-export default [js.configs.recommended, { languageOptions: { globals: globals.node } }]
+const dashboard = ['api-gw/dashboard/**/*.js']
+
+export default [
+  js.configs.recommended,
+  { ignores: dashboard, languageOptions: { globals: globals.node } },
+  { files: dashboard, languageOptions: { globals: globals.browser } },
+]

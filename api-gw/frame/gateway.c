@@ -60,11 +60,11 @@ static bool listen_plain(const char *address, struct error *err)
     return http_server_listen(server, address, err);
 }
 
-bool gateway_start(struct error *err)
+bool gateway_start(http_handler *serve, struct error *err)
 {
     if (!member_start(PEER_GATEWAY, PEER_CONTROL, err))
         return false;
-    server = http_server_new(api_serve, NULL, NULL);
+    server = http_server_new(serve, NULL, NULL);
     return (text_equal(settings.listen, OFF) || listen_plain(settings.listen, err)) &&
            (text_equal(settings.listen_tls, OFF) ||
             http_server_listen_home_tls(server, settings.listen_tls, err));

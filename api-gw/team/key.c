@@ -104,7 +104,19 @@ static bool delete_key(struct api_request *request, struct error *err)
     return api_reply(request, 204, NULL);
 }
 
+static bool get_caller(struct api_request *request, struct error *err)
+{
+    (void)err;
+    static const char *const names[] = {[API_READ] = "viewer",
+                                        [API_WRITE] = "member",
+                                        [API_ADMIN] = "admin",
+                                        [API_OPERATOR] = "operator"};
+    return api_reply(request, 200,
+                     json_pack("{ss ss}", "teamID", request->team, "role", names[request->access]));
+}
+
 static const struct api_route routes[] = {
+    {"GET", "/me", API_READ, API_NO_BODY, get_caller},
     {"GET", "/api-keys", API_ADMIN, API_NO_BODY, list_keys},
     {"POST", "/api-keys", API_ADMIN, API_JSON, create_key},
     {"PATCH", "/api-keys/{apiKeyID}", API_ADMIN, API_JSON, rename_key},

@@ -1,5 +1,5 @@
 /* SSH keys that follow from a secret. A sandbox's host key follows from its access token, so the
- * owner knows it before connecting, it outlasts any pause, and no copy of the sandbox has it.
+ * owner knows it before connecting, it outlasts any pause, and a copy of the sandbox has another.
  *
  * They are ECDSA keys on P-256: that is the kind whose file OpenSSH reads without the public half,
  * which the agent has no library to compute. */

@@ -97,6 +97,7 @@ static bool is_section(const char *name)
         "build",        //
         "cluster",      //
         "history",      //
+        "dashboard",    //
         "host_folders", //
         "metrics",      //
         "mcp",          //

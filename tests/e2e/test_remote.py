@@ -222,3 +222,22 @@ def test_port_forward_refuses_bad_ports_and_the_tunnel_needs_the_token(cluster, 
     for path in "tunnel/22", "archive?path=/", "ssh/check":
         url = f"{cluster.proxy_url}/sandbox/{sandbox.sandbox_id}/49983/{path}"
         assert httpx.get(url).status_code == 401
+
+
+def test_a_sandbox_is_reached_through_https_proxy(cluster, sandbox):
+    def relay(server):
+        with server.accept()[0] as client, contextlib.suppress(ConnectionError):
+            asked.append(client.recv(4096).split()[:2])
+            with socket.create_connection(("127.0.0.1", cluster.port + 3)) as proxy:
+                client.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
+                while data := (end := select.select([client, proxy], [], [])[0][0]).recv(65536):
+                    (proxy if end is client else client).sendall(data)
+
+    asked = []
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        threading.Thread(target=relay, args=(server,), daemon=True).start()
+        env = {"E2B_SANDBOX_URL": "", "no_proxy": "", "NO_PROXY": ""}
+        env["https_proxy"] = f"http://127.0.0.1:{server.getsockname()[1]}"
+        done = cluster.ctl("sandbox", "exec", sandbox.sandbox_id, "--", "echo", "far", env=env)
+    host = f"49983-{sandbox.sandbox_id}.cubicle.localhost:{cluster.port + 3}"
+    assert (done.stdout, asked) == ("far\n", [[b"CONNECT", host.encode()]])

@@ -205,6 +205,15 @@ def test_what_cannot_work_is_said_before_a_credential_is_made(cluster, sandbox, 
     assert not list(tmp_path.rglob("key"))
 
 
+def test_one_include_line_finds_the_credentials_in_the_home_folder(cluster, login, tmp_path):
+    cluster.ctl("ssh-config", login.id, "--name=box", env={"HOME": str(tmp_path)})
+    login.config.write_text(f"Include {tmp_path}/.ssh/cubicle/*/config\n")
+    assert (
+        login.run("ssh", "-F", login.config, "box", "echo $E2B_SANDBOX_ID").stdout
+        == f"{login.id}\n"
+    )
+
+
 def test_credentials_long_expired_are_removed(cluster, login, tmp_path):
     ticket = login.folder / "ticket.json"
     ticket.write_text(json.dumps(json.loads(ticket.read_text()) | {"expiresAt": 1}))
