@@ -14,5 +14,5 @@ bool member_follow_node(struct error *err);
 
 /* After either. Never NULL, and never freed. */
 struct rpc_client *member_scheduler(void);
-/* For cluster_stream_open: the scheduler's peer_url, or NULL on the control machine. */
+/* The scheduler's peer_url, or NULL on the control machine. */
 const char *member_scheduler_url(void);

@@ -116,12 +116,10 @@ int cluster_stream_bridge(struct transport *link, struct error *err)
 int cluster_stream_open(const char *where, const char *service, int64_t timeout_ms,
                         struct error *err)
 {
-    if (peer_is_url(where)) {
-        struct transport *link = link_open(where, service, timeout_ms, err);
-        return link ? cluster_stream_bridge(link, err) : -1;
-    }
-    auto_free char *path = where ? xstrdup(where) : paths_in_home("run/%s.sock", service);
-    return stream_connect(path, timeout_ms, err);
+    if (!peer_is_url(where))
+        return stream_connect(where, timeout_ms, err);
+    struct transport *link = link_open(where, service, timeout_ms, err);
+    return link ? cluster_stream_bridge(link, err) : -1;
 }
 
 struct service {

@@ -13,8 +13,8 @@ typedef void cluster_stream_handler(int fd, const struct peer *peer, void *conte
 bool cluster_stream_serve(const char *service, unsigned roles, cluster_stream_handler *handle,
                           void *context, struct error *err);
 
-/* A socket joined to the service, or -1. `where` is a peer_url, the path of a unix socket, or NULL
- * for this machine's. Waits. Only a task may open one to another machine; any thread may use it. */
+/* A socket joined to the service, or -1. `where` is a peer_url or the path of its unix socket.
+ * Waits. Only a task may open one to another machine; any thread may use it. */
 int cluster_stream_open(const char *where, const char *service, int64_t timeout_ms,
                         struct error *err);
 

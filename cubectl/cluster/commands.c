@@ -85,13 +85,25 @@ static bool prepare_guest(struct error *err)
            (!microvm || make_cached("guest/kernel/build", NULL, err));
 }
 
-/* Makes a sandbox and kills it. `info` gets its description, unless the cluster is full. */
+static bool own_node_is_cordoned(void)
+{
+    const char *id = config_peek("node", "id");
+    auto_free char *path = client_path("/nodes/%s", id ? id : "local");
+    auto_json json_t *node = NULL;
+    return client_call("GET", path, NULL, &node, &(struct error){0}) &&
+           json_is_true(json_object_get(node, "cordoned"));
+}
+
+/* Makes a sandbox and kills it. `info` gets its description, unless the cluster is full or leaves
+ * sandboxes to other machines, which may come up only after this one. */
 static bool try_a_sandbox(json_t **info, struct error *err)
 {
     auto_json json_t *request = json_pack("{ss si}", "templateID", "base", "timeout", 600);
     auto_json json_t *sandbox = NULL;
     int64_t deadline = deadline_after(READY_TIMEOUT_MS * time_scale());
     client_use_local();
+    if (own_node_is_cordoned())
+        return true;
     while (!client_call("POST", "/sandboxes", request, &sandbox, err)) {
         if (err->code == ERROR_QUOTA || strstr(err->message, "full"))
             return true;

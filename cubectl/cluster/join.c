@@ -115,7 +115,7 @@ bool join_cluster(const char *text, const char *name, const char *address, struc
     request.keys = application.key_list;
     request.n_keys = ROLE_COUNT;
     auto_message Cube__JoinGrant *grant = apply(&token, &request, own_address, err);
-    /* Its daemons hold the identities that the scheduler has just revoked. */
+    /* Daemons that run would go on with their earlier identities. */
     if (!grant || !service_stop_each(err))
         return false;
     size_t i = 0;

@@ -19,7 +19,7 @@ from e2b import Sandbox, Volume, VolumeException
 from harness import ROOT, Api, scaled, wait_until
 from harness.link import FORBIDDEN, Link, LocalLink, Refused
 from harness.machines import NODE_PORT, SCHEDULER_PORT
-from harness.templates import Templates
+from harness.store import Saver
 from websockets.sync.client import connect
 
 pytestmark = pytest.mark.on_host
@@ -41,6 +41,15 @@ def site(new_module_machines):
     machines.control.up()
     machines.add(**dict.fromkeys(NODES, "node"))
     return machines
+
+
+@pytest.fixture(scope="module")
+def saver(site, tmp_path_factory):
+    """Its template is small, since what is saved is sent to the store, image and all."""
+    client = Saver(site["edge"], tmp_path_factory.mktemp("template"))
+    wait_until(lambda: client.send("GET", "/ready").is_success)
+    client.build()
+    return client
 
 
 @pytest.fixture
@@ -115,7 +124,15 @@ def test_each_machine_runs_and_shows_only_its_roles(site, api):
     api.new_team().refused(403, "", "POST", "/join-tokens")
 
 
-def test_a_partition_heals_with_no_duplicate_and_no_leak(site, api):
+def test_a_partition_heals_with_no_duplicate_and_no_leak(site, api, saver):
+    for name in ["local", "b", "c"]:
+        api.call("POST", f"/nodes/{name}/cordon")
+    try:
+        moved = saver.start()
+    finally:
+        for name in ["local", "b", "c"]:
+            api.call("POST", f"/nodes/{name}/uncordon")
+    saver.pause(moved, memory=False)
     kept, killed = create_on(api, "a"), create_on(api, "a")
     pid = attach(site.control, kept).commands.run("sleep 9999", background=True, timeout=0).pid
     with ThreadPoolExecutor() as pool, site.partition("a"):
@@ -131,12 +148,14 @@ def test_a_partition_heals_with_no_duplicate_and_no_leak(site, api):
         elsewhere = [result.result() for result in racing] + [api.create()]
         assert "a" not in {describe(api, sandbox_id)["clientID"] for sandbox_id in elsewhere}
         assert doomed.result().status_code == unreached.result().status_code == 503
-        assert killed in site["a"].sandbox_ids()
+        saver.resume(moved)
+        assert on_disks(site).count(moved) == 2 and killed in site["a"].sandbox_ids()
 
-    wanted = sorted([kept, *elsewhere])
+    wanted = sorted([kept, moved, *elsewhere])
     wait_until(lambda: not any(row.get("lost") for row in api.call("GET", "/v2/sandboxes")))
     wait_until(lambda: on_disks(site) == wanted, "each sandbox to be on one node")
     assert sorted(api.sandbox_ids()) == wanted
+    saver.check(moved)
     assert [process.pid for process in attach(site["edge"], kept).commands.list()] == [pid]
     assert api.call("GET", "/nodes/a")["usage"]["sandboxes"] == 1
     assert describe(api, create_on(api, "a"))["clientID"] == "a"
@@ -187,7 +206,7 @@ def test_streams_cross_machines_at_the_pace_of_the_reader(site, api):
     serve(site["edge"], create_on(api, "c", network={"httpsPorts": [8000]}), pem)
 
 
-def test_volumes_and_build_files_go_through_another_machines_gateway(site, api, tmp_path):
+def test_volumes_and_build_files_go_through_another_machines_gateway(site, api, saver):
     made = api.call("POST", "/volumes", {"name": uuid.uuid4().hex, "sizeMB": 16})
     volume = Volume(made["volumeID"], made["name"], made["token"])
     where, data = {"api_url": site["edge"].api_url}, os.urandom(3 << 20)
@@ -199,10 +218,10 @@ def test_volumes_and_build_files_go_through_another_machines_gateway(site, api, 
     digest = hashlib.sha256(data).hexdigest()
     assert digest in run(attach(site["edge"], mounted), "sha256sum /mnt/v/data")
 
-    templates = Templates(site["edge"], tmp_path)
+    templates = saver.templates
     templates.write({"data": data})
-    templates.build(dockerfile="FROM template:base\nCOPY data /data\n")
-    assert digest in templates.run("sha256sum /data")
+    templates.build(dockerfile=f"FROM template:{templates.name}\nCOPY data /data\n", name="copied")
+    assert hashlib.md5(data).hexdigest() in templates.run("md5sum /data", "copied")
 
 
 def test_a_token_works_once_and_only_in_time_and_for_its_own_cluster(site):

@@ -134,3 +134,14 @@ def test_join_says_when_the_scheduler_cannot_call_back(new_machines):
     assert site.state("a") == "unreachable"
     node.ctl("up", "--address", node.address)
     assert site.state("a") == "ready"
+
+
+def test_a_control_machine_that_runs_no_sandboxes_comes_up_before_its_nodes(new_machines):
+    site = new_machines()
+    [node] = site.add(a="node")
+    site.control.ctl("node", "cordon", "local")
+    for machine in [node, site.control]:
+        machine.ctl("down")
+    site.control.up()
+    node.up()
+    assert site.api.create() in node.sandbox_ids()

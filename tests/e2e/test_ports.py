@@ -6,6 +6,8 @@ import os
 import random
 import socket
 import ssl
+import subprocess
+import sys
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -280,14 +282,19 @@ def test_the_gateway_speaks_http2(cluster):
 
 
 @pytest.mark.old_sdk
-def test_the_sdk_works_by_host_name_over_tls(cluster, monkeypatch):
-    monkeypatch.delenv("E2B_SANDBOX_URL")
-    data = random.Random(2).randbytes(3 << 20)
-    with Sandbox.create(request_timeout=scaled(120)) as box:
-        assert box.envd_api_url.startswith("https://49983-")
-        box.files.write("data", data)
-        assert box.files.read("data", format="bytes") == data
-        assert box.commands.run("wc -c <data", timeout=scaled(60)).stdout == f"{len(data)}\n"
+def test_the_sdk_works_by_host_name_over_tls(cluster):
+    """In a new process, since the SDK keeps the authorities that it first loaded."""
+    script = f"""if True:
+        import e2b, random
+        data = random.Random(2).randbytes(3 << 20)
+        with e2b.Sandbox.create(request_timeout={scaled(120)}) as box:
+            assert box.envd_api_url.startswith("https://49983-")
+            box.files.write("data", data)
+            assert box.files.read("data", format="bytes") == data
+            print(box.commands.run("wc -c <data", timeout={scaled(60)}).stdout)
+    """
+    env = {name: value for name, value in cluster.env.items() if name != "E2B_SANDBOX_URL"}
+    assert int(subprocess.check_output([sys.executable, "-c", script], env=env)) == 3 << 20
 
 
 def test_private_traffic_needs_its_token_and_the_host_can_be_masked(cluster):
