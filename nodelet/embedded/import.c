@@ -98,7 +98,7 @@ static bool store(char *layer, char *digest, const json_t *settings, const char 
     digest_add_text(sum, digest);
     digest_add_text(sum, described ? described : "");
     digest_finish(sum, hash);
-    auto_free char *id = xasprintf("image-%.*s", ID_DIGITS, hash);
+    auto_free char *id = xasprintf(IMPORT_PREFIX "%.*s", ID_DIGITS, hash);
     auto_template struct template_info *known = template_open(id, NULL);
     return (known || template_add(id, &manifest, &layer, scratch, err)) && printf("%s", id) > 0;
 }

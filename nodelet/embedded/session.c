@@ -9,6 +9,7 @@
 #include "nodelet/embedded/caller.h"
 #include "nodelet/embedded/content.h"
 #include "nodelet/embedded/home.h"
+#include "nodelet/embedded/import.h"
 #include "nodelet/embedded/publish.h"
 #include "nodelet/embedded/uplink.h"
 #include "nodelet/machine/cgroup.h"
@@ -187,7 +188,7 @@ static bool claim(const struct session *session, struct error *err)
     Cube__StoredLaunch usual = CUBE__STORED_LAUNCH__INIT;
     usual.environment = manifest->environment;
     usual.n_environment = manifest->n_environment;
-    usual.user = options->user ?: text_after(key, "image-") ? manifest->user : "";
+    usual.user = options->user ?: (text_after(key, IMPORT_PREFIX) ? manifest->user : "");
     usual.directory = options->workdir ?: manifest->workdir;
     auto_message Cube__StoredLaunch *launch =
         launch_with_environment(&usual, options->environment, options->environment_count);

@@ -6,6 +6,7 @@ import ctypes
 import functools
 import os
 import shutil
+import signal
 import subprocess
 import tempfile
 from pathlib import Path
@@ -151,6 +152,9 @@ class User:
         doors = self.groups if delegated else []
 
         def become():
+            # Tests that a script starts in the background inherit these as ignored.
+            for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTSTP):
+                signal.signal(number, signal.SIG_DFL)
             for door in doors:
                 door.write_text("0")
             assert _libc.setns(self._mounts.fileno(), 0) == 0
