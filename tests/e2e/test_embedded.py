@@ -260,8 +260,7 @@ def test_an_image_is_pulled_once_unless_asked_again(user):
 
 
 def test_the_time_out_ends_it_even_if_its_output_is_stuck(user):
-    flags = ["--timeout", scaled(1)]
-    with running(user, "trap '' TERM; echo ready; exec yes", *flags) as process:
+    with user.start(*words(user, "trap '' TERM; exec yes", "--timeout", scaled(1))) as process:
         assert process.wait(scaled(60)) == 124
         assert "time-out" in process.stderr.read()
 
@@ -352,7 +351,7 @@ def test_the_internet_leaves_out_the_host_and_private_ranges_unless_named(user, 
         {reach("http://other.test", f"http://{PRIVATE[0]}", f"http://{PRIVATE[1]}")}
         for host in {NODE} 192.0.0.1; do echo reached | nc $host {ECHO_PORT} 2>/dev/null; done
         wget -qO /large http://web.test/large; nc {WEB} {ECHO_PORT} </large | sha256sum
-        timeout {scaled(1)} nslookup -type=a -port={ECHO_PORT} datagram.test {OTHER} >&2; :"""
+        nslookup -timeout=1 -type=a -port={ECHO_PORT} datagram.test {OTHER} >&2; :"""
     said = sh(user, script, "--internet", "--allow", PRIVATE[1], env=internet.env)
     digest = images.digest(data).removeprefix("sha256:")
     assert said == f"hello from {OTHER}\nno\nhello from {PRIVATE[1]}\n{digest}  -\n"
