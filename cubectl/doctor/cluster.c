@@ -51,6 +51,19 @@ static void check_nodes(struct finding *finding)
     found_ok(finding, "%zu of %zu are ready", ready, json_array_size(nodes));
 }
 
+static void check_store(struct finding *finding)
+{
+    auto_json json_t *store =
+        get(finding, "/store", "see that the scheduler can reach what [store] names");
+    json_int_t unsent = json_integer_value(json_object_get(store, "unsent"));
+    if (unsent > 0)
+        found_warning(finding, "if this lasts, " SEE_LOGS,
+                      "%lld saved things are not in it yet, and would be lost with their nodes",
+                      unsent);
+    else if (store)
+        found_ok(finding, "%s takes a write", json_get_text(store, "location"));
+}
+
 static void check_sandbox(struct finding *finding)
 {
     auto_json json_t *request = json_pack("{ss si}", "templateID", "base", "timeout", 120);
@@ -78,6 +91,7 @@ static void check_sandbox(struct finding *finding)
 
 const struct check cluster_checks[] = {
     {"nodes", NEEDS_API, check_nodes},
+    {"store", NEEDS_API, check_store},
     {"sandbox", NEEDS_API, check_sandbox},
     {0},
 };

@@ -36,6 +36,12 @@ static bool wants_microvms(void)
     return cpu_offers_kvm();
 }
 
+static bool wants_gvisor(void)
+{
+    const char *backend = config_peek("node", "backend");
+    return backend && text_equal(backend, "gvisor");
+}
+
 static bool has_word(const char *path, const char *word)
 {
     auto_free char *text = file_read(path, PROC_FILE_MAX, NULL, NULL);
@@ -59,7 +65,9 @@ static void check_isolation(struct finding *finding)
     enum verdict without = wants_microvms() ? VERDICT_FAILURE : VERDICT_WARNING;
     const char *result = wants_microvms() ? "there can be no microVMs"
                                           : "sandboxes are containers that share this kernel";
-    if (cpu_offers_kvm() && wants_microvms())
+    if (wants_gvisor())
+        found_ok(finding, "sandboxes run on gVisor's kernel");
+    else if (cpu_offers_kvm() && wants_microvms())
         found_ok(finding, "sandboxes are KVM microVMs");
     else if (cpu_offers_kvm())
         found_warning(finding, "remove backend from [node]", "KVM works, but %s", result);
@@ -112,7 +120,9 @@ static void check_programs(struct finding *finding)
         enum verdict without;
     } programs[] = {
         {"mke2fs", "e2fsprogs", "sandboxes' disks", VERDICT_FAILURE},
-        {"crun", "crun", "containers", wants_microvms() ? VERDICT_OK : VERDICT_FAILURE},
+        {"crun", "crun", "containers",
+         wants_microvms() || wants_gvisor() ? VERDICT_OK : VERDICT_FAILURE},
+        {"runsc", "runsc", "gVisor's sandboxes", wants_gvisor() ? VERDICT_FAILURE : VERDICT_OK},
         {"nft", "nftables", "sandboxes' network", VERDICT_WARNING},
         {"skopeo", "skopeo", "templates made from images", VERDICT_WARNING},
         {"diod", "diod", "volumes", wants_microvms() ? VERDICT_WARNING : VERDICT_OK},

@@ -33,8 +33,12 @@ struct origin origin_of(const struct template_info *info, const struct backend *
 char *origin_name(const struct origin *origin)
 {
     const struct machine_resources *size = &origin->resources;
-    return xasprintf("%s@%s@%u-%u-%u@%s", origin->info->id, origin->info->key, size->cpus,
-                     size->memory_mb, size->disk_mb, origin->backend->name);
+    /* A microVM's saved boot has had this name since before there were others, and holds the kernel
+     * that its template was made with. */
+    bool plain = text_equal(origin->backend->name, "microvm");
+    return xasprintf("%s@%s@%u-%u-%u%s%s", origin->info->id, origin->info->key, size->cpus,
+                     size->memory_mb, size->disk_mb, plain ? "" : "@",
+                     plain ? "" : origin->backend->name);
 }
 
 Cube__StoredLaunch origin_launch(const struct origin *origin)

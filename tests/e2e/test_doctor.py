@@ -24,7 +24,7 @@ def examine(cluster, *wrapper, **env):
 def test_each_fault_is_found_and_its_fix_mends_it(new_cluster):
     cluster = new_cluster()
     found, failed = examine(cluster)
-    assert not failed and found["sandbox"]["status"] == "ok"
+    assert not failed and found["sandbox"]["status"] == found["store"]["status"] == "ok"
     assert found["backup"]["status"] == found["boot"]["status"] == "warning"
     assert cluster.api("GET", "/sandboxes").json() == []
 

@@ -340,3 +340,19 @@ def test_the_pool_serves_creates_and_a_full_node_refuses_them(new_cluster):
     refusal = cluster.api("POST", "/sandboxes", json={"templateID": "base"})
     assert refusal.status_code == 503 and "full" in refusal.json()["message"]
     assert refusal.headers["Retry-After"]
+
+
+def test_create_never_hands_over_a_machine_whose_agent_cannot_be_reached(new_cluster):
+    cluster = new_cluster(CUBE_NODE_POOL="1")
+
+    def waiting():
+        log = cluster.log("nodelet")
+        return set(re.findall(r"machine (\w+) waits in the pool", log)) & {
+            name for name in machines(cluster) if f"runs on machine {name}" not in log
+        }
+
+    (machine,) = wait_until(waiting, "the pool to fill")
+    assert host(cluster, f"find machines/{machine} -type s -print -delete")
+    box = create()
+    assert run(box, "echo here") == "here"
+    assert f"runs on machine {machine}" not in cluster.log("nodelet")

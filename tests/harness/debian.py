@@ -23,8 +23,10 @@ _BRIDGE = "machines"
 _numbers = itertools.count(2)
 _WITHHELD = "-sys_module,-sys_time,-sys_boot,-sys_rawio,-syslog,-wake_alarm,-audit_control"
 _CONFINE = ["setpriv", "--bounding-set", _WITHHELD]
-# Never /dev/kvm.
 _DEVICES = "null zero full random urandom tty fuse loop-control net/tun".split()
+# Without one of these flags, a /dev/kvm is not ordinary KVM.
+if {"vmx", "svm"} & set(Path("/proc/cpuinfo").read_text().split()) and os.path.exists("/dev/kvm"):
+    _DEVICES.append("kvm")
 _LOOP_DEVICES = 1024
 
 
@@ -169,7 +171,8 @@ class DebianMachine:
         command = ["nsenter", "--all", "--root", "--wd", "--target", self._pid, *_CONFINE]
         command += ["setpriv", "--reuid", user, "--regid", user, "--init-groups"]
         command += ["env", "-i", f"HOME={home}", f"USER={user}", "PATH=/usr/sbin:/usr/bin"]
-        return self._in_cgroups([*command, "DEBIAN_FRONTEND=noninteractive", "bash", "-ec", script])
+        command += ["DEBIAN_FRONTEND=noninteractive", f"CUBE_TIME_SCALE={scaled(1)}"]
+        return self._in_cgroups([*command, "bash", "-ec", script])
 
     def run(self, script, user="root", check=True, **options):
         """Runs a shell script there, and returns the finished process with its output as text."""

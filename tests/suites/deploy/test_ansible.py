@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 
+import pytest
 from harness import ROOT, scaled
 from harness.debian import package
 from steps import FIRST_SANDBOX, Witness, all_replaced, pids, sdk
@@ -25,6 +26,7 @@ def write_inventory(folder, control, members):
         "cubicle_members": {"hosts": hosts},
         "all": {
             "vars": {
+                "ansible_user": "root",
                 "ansible_ssh_private_key_file": str(key),
                 "ansible_ssh_common_args": f"-F none -o UserKnownHostsFile={folder}/known -o StrictHostKeyChecking=accept-new",
                 "ansible_python_interpreter": "/usr/bin/python3",
@@ -52,17 +54,14 @@ def play(folder, fails=False, **variables):
     return done.stdout, {name: int(count) for name, count in recap}
 
 
-def witness_on_each_node(control):
-    found = {}
-    for _ in range(8):
-        witness = Witness(control)
-        rows = json.loads(control.output("cubectl sandbox list --json"))
-        found[next(row["nodeID"] for row in rows if row["sandboxID"] == witness.id)] = witness
-        if len(found) == 2:
-            return list(found.values())
-    raise AssertionError(f"sandboxes went only to {list(found)}")
+def witness_not_on(control, node):
+    control.run(f"cubectl node cordon {node}")
+    witness = Witness(control)
+    control.run(f"cubectl node uncordon {node}")
+    return witness
 
 
+@pytest.mark.slow
 def test_install_repeat_reconfigure_and_upgrade(new_machine, newer_package, tmp_path):
     machines = control, node, edge = new_machine(), new_machine(), new_machine()
     write_inventory(tmp_path, control, {"node": node, "edge": edge})
@@ -72,7 +71,8 @@ def test_install_repeat_reconfigure_and_upgrade(new_machine, newer_package, tmp_
     assert set(pids(edge)) == {"cube-api", "cube-proxy"}
     assert sdk(control, FIRST_SANDBOX).startswith("Linux ")
     assert node.output("sysctl -n net.ipv4.ip_forward") == "1"
-    witnesses = witness_on_each_node(control)
+    witnesses = [witness_not_on(control, name) for name in ("local", "node")]
+    assert node.output("ls /var/lib/cubicle/node/sandboxes") == witnesses[0].id
     key = control.output("cat /var/lib/cubicle/admin.key")
     at_edge = (
         f"E2B_API_KEY={key} E2B_API_URL=http://127.0.0.1:8470 E2B_SANDBOX_URL=http://127.0.0.1:8471"
@@ -86,7 +86,15 @@ def test_install_repeat_reconfigure_and_upgrade(new_machine, newer_package, tmp_
     assert [pids(machine) for machine in machines] == before
 
     settings = {"node": {"pool": 1}, "network": {"allow": ["192.0.2.0/24", "198.51.100.7"]}}
-    play(tmp_path, cubicle_package=str(newer_package), cubicle_settings=settings)
+    request = "openssl req -x509 -newkey ed25519 -nodes -keyout tls.key -out tls.pem -subj /CN=own"
+    request += " -addext subjectAltName=DNS:*.cubicle.localhost"
+    subprocess.run(request.split(), cwd=tmp_path, check=True, capture_output=True)
+    tls = {
+        "cubicle_tls_certificate": f"{tmp_path}/tls.pem",
+        "cubicle_tls_key": f"{tmp_path}/tls.key",
+    }
+    play(tmp_path, cubicle_package=str(newer_package), cubicle_settings=settings, **tls)
+    assert "CN = own" in edge.output("openssl s_client -connect 127.0.0.1:8473 </dev/null")
     for machine, old in zip(machines, before, strict=True):
         version = machine.output("dpkg-query -W -f '${Version}' cubicle")
         assert version in newer_package.name and version not in package().name

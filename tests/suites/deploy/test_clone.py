@@ -6,10 +6,12 @@ import subprocess
 import sys
 import tempfile
 
+import pytest
 from harness import ROOT
 from steps import FIRST_SANDBOX
 
 
+@pytest.mark.slow
 def test_a_clone_builds_and_runs_the_first_sandbox(tmp_path):
     subprocess.run(["git", "clone", "--quiet", ROOT.as_uri(), tmp_path / "clone"], check=True)
     home = tempfile.mkdtemp(prefix="cube-")

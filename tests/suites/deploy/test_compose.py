@@ -2,6 +2,7 @@
 
 import shutil
 
+import pytest
 from harness import ROOT, wait_until
 from harness.debian import IMAGES, package
 from steps import FIRST_SANDBOX, Witness, inside, pids, sdk, traces, wait_until_serving
@@ -10,6 +11,7 @@ COMPOSE = "CUBICLE_BASE=local-debian docker-compose -f /srv/deploy/container/doc
 CUBECTL = "docker exec container_cubicle_1 cubectl"
 
 
+@pytest.mark.slow
 def test_compose_builds_and_runs_a_cluster(new_machine):
     machine = new_machine("engine")
     shutil.copytree(ROOT / "deploy/container", machine.path("/srv/deploy/container"))

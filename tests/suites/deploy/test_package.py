@@ -16,6 +16,8 @@ from steps import (
     wait_until_serving,
 )
 
+pytestmark = pytest.mark.slow
+
 SETTINGS = "/etc/cubicle/cubicle.conf"
 
 
@@ -178,6 +180,21 @@ print(s.sandbox_id)"""
         == "built"
     )
     wait_until(lambda: running not in machine.output("cubectl sandbox list"), interval=0.5)
+
+
+def test_a_backup_is_restored_as_the_manual_says(machine):
+    machine.run(
+        """cubectl team create before; systemctl is-active cubicle-backup.timer
+        systemctl start cubicle-backup
+        cubectl team create after
+        systemctl stop cube-scheduler
+        cubectl restore /var/backups/cubicle-?.tar.zst --replace
+        cubectl up
+        cubectl node prune local"""
+    )
+    teams = machine.output("cubectl team list")
+    assert "before" in teams and "after" not in teams
+    assert findings(machine)["accounts"]["status"] == findings(machine)["sandbox"]["status"] == "ok"
 
 
 def test_a_cluster_that_was_taken_down_stays_down(machine):

@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+import pytest
 from harness import PROGRAMS, Cluster, wait_until
 from harness.templates import Templates
 
@@ -20,6 +21,7 @@ def offer_no_usable_kernel(cluster):
     cluster.env["CUBE_CACHE"] = str(cluster.home / "cache")
 
 
+@pytest.mark.slow
 def test_all_that_it_made_goes_on_working(backend, tmp_path):
     cluster = Cluster(backend, CUBE_NODE_POOL=0)
     today, cluster.bin = cluster.bin, CACHE / "previous-release/bin"

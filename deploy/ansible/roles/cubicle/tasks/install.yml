@@ -9,7 +9,7 @@
   register: cubicle_installed
   check_mode: false
   changed_when: false
-  failed_when: false
+  failed_when: cubicle_installed.rc > 1
 
 # On an upgrade, the package restarts the daemons one by one.
 - name: Install this version
