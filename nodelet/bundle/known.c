@@ -9,6 +9,7 @@
 #include "common/base/text.h"
 #include "common/config/paths.h"
 #include "nodelet/machine/files.h"
+#include "nodelet/machine/programs.h"
 
 enum {
     ENTRIES_MAX = 4096,
@@ -119,11 +120,22 @@ static bool search(const char *root, const char *pattern, bool may_read,
     return false;
 }
 
+static bool search_installed(const Cube__BundleFile *wanted, const char *target)
+{
+    for (enum program program = 0; program < PROGRAM_COUNT; program++) {
+        auto_free char *path = program_of_node(program);
+        if (link_if_same(path, true, wanted, target))
+            return true;
+    }
+    return search(paths_cache(), "templates/*/*.erofs", true, wanted, target) ||
+           search(PATHS_SYSTEM_CACHE, "templates/*/*.erofs", true, wanted, target);
+}
+
 bool known_link(const Cube__BundleFile *wanted, const char *target)
 {
     return wanted->size >= SIZE_MIN &&
            (search(paths_home(), "node/templates/*/*.erofs", true, wanted, target) ||
-            search(paths_cache(), "{templates/*/*.erofs,kernel/vmlinux}", true, wanted, target) ||
+            search_installed(wanted, target) ||
             (has_seen(wanted->digest) &&
              search(paths_home(), "node/{scratch/*{,/*},checkpoints/*,sandboxes/*/*,machines/*}/*",
                     false, wanted, target)));

@@ -80,9 +80,18 @@ static bool export_work(void *argument, struct error *err)
     return chunk_export(fd, job->chunk, &job->object, err) || error_prefix(err, "%s", job->path);
 }
 
+/* A nodelet that restarted midway has only what came after. */
+static bool check_arrived(const char *path, struct error *err)
+{
+    return file_exists(path) ||
+           error_set(err, ERROR_UNAVAILABLE, "the node restarted during the transfer");
+}
+
 static bool import_work(void *argument, struct error *err)
 {
     struct chunk_job *job = argument;
+    if (!check_arrived(job->path, err))
+        return false;
     auto_close int fd = open(job->path, O_WRONLY | O_CLOEXEC);
     if (fd < 0)
         return error_from_errno(err, "open %s", job->path);
@@ -157,7 +166,7 @@ static bool seal_work(void *argument, struct error *err)
 {
     struct file_job *job = argument;
     auto_free char *parent = xstrdup(job->path);
-    if (!bundle_check_file(job->file, err))
+    if (!bundle_check_file(job->file, err) || !check_arrived(job->path, err))
         return false;
     auto_close int fd = open(job->path, O_RDONLY | O_CLOEXEC);
     if (fd < 0 || fsync(fd) < 0)
@@ -204,13 +213,12 @@ static bool serve_abandon(struct rpc_call *call, const void *request, void *cont
     return true;
 }
 
-/* A nodelet that restarted midway has only the later files. */
 static bool check_whole(const Cube__Delivery *order, const char *folder, struct error *err)
 {
     for (size_t i = 0; i < order->n_paths; i++) {
         auto_free char *path = xasprintf("%s/%s", folder, order->paths[i]);
-        if (!file_exists(path))
-            return error_set(err, ERROR_UNAVAILABLE, "the node restarted during the transfer");
+        if (!check_arrived(path, err))
+            return false;
     }
     return true;
 }

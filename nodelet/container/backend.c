@@ -23,6 +23,7 @@
 #include "nodelet/container/loop.h"
 #include "nodelet/machine/cgroup.h"
 #include "nodelet/machine/files.h"
+#include "nodelet/machine/programs.h"
 #include "nodelet/machine/stored.h"
 #include "nodelet/network/network.h"
 
@@ -151,7 +152,8 @@ static bool lay_out_work(void *argument, struct error *err)
         if (!files_share(job->source->layers[i], target, err))
             return false;
     }
-    return (job->machine->memory_restored ? criu_lay_out(job->machine, job->source->checkpoint, err)
+    return program_lay_out(PROGRAM_AGENT, job->source->checkpoint, job->machine->folder, err) &&
+           (job->machine->memory_restored ? criu_lay_out(job->machine, job->source->checkpoint, err)
                                           : criu_prepare(job->machine, err)) &&
            loop_attach(&job->disk, container->disk, false, err);
 }
@@ -171,7 +173,7 @@ static pid_t start_helper(const struct machine *machine, int input, const int *f
 {
     const struct container *container = machine->backend_state;
     auto_free char *runtime_root = runtime_root_of(machine);
-    auto_free char *agent = paths_program("cube-agent");
+    auto_free char *agent = program_of_machine(PROGRAM_AGENT, machine->folder);
     /* What is in /dev/shm cannot be reclaimed, so it must never be all of the memory. */
     auto_free char *shared_size = xasprintf("size=%um", machine->resources.memory_mb / 2);
     char loops[MACHINE_LAYERS_MAX + 1][NUMBER_SIZE];
@@ -317,6 +319,7 @@ static bool seal_work(void *argument, struct error *err)
     struct job *job = argument;
     auto_free char *copy = xasprintf("%s/disk", job->checkpoint);
     return share_layers(job->machine->folder, job->checkpoint, job->record->layer_count, err) &&
+           programs_hand_on(job->machine->folder, job->checkpoint, err) &&
            disk_checksum(copy, &job->record->disk_checksum, err) && file_sync(copy, err);
 }
 

@@ -72,13 +72,8 @@ bool criu_prepare(const struct machine *machine, struct error *err)
 {
     if (!usable || machine->backend != &backend_container)
         return true;
-    auto_free char *program = paths_program("cube-agent");
-    auto_free char *agent = path_in(machine->folder, CRIU_AGENT);
     auto_free char *boot_id = path_in(machine->folder, CRIU_BOOT_ID);
-    /* A copy from another file system is not executable. */
-    return helper_write_boot_id(boot_id, err) && files_share(program, agent, err) &&
-           (access(agent, X_OK) == 0 || chmod(agent, 0755) == 0 ||
-            error_from_errno(err, "open up %s", agent));
+    return helper_write_boot_id(boot_id, err);
 }
 
 void criu_forgo(const struct machine *machine)
@@ -156,8 +151,7 @@ void criu_await_dump(const struct machine *machine)
 
 static bool is_ours(const char *name)
 {
-    return text_ends_with(name, CRIU_IMAGE_SUFFIX) || text_equal(name, CRIU_AGENT) ||
-           text_equal(name, CRIU_BOOT_ID);
+    return text_ends_with(name, CRIU_IMAGE_SUFFIX) || text_equal(name, CRIU_BOOT_ID);
 }
 
 struct sealing {
@@ -183,8 +177,7 @@ static bool seal_file(struct sealing *job, const char *name, struct error *err)
 static bool seal_work(void *argument, struct error *err)
 {
     struct sealing *job = argument;
-    if (!share(job->machine, job->folder, CRIU_AGENT, err) ||
-        !share(job->machine, job->folder, CRIU_BOOT_ID, err))
+    if (!share(job->machine, job->folder, CRIU_BOOT_ID, err))
         return false;
     auto_closedir DIR *listing = opendir(job->folder);
     if (!listing)
@@ -238,7 +231,7 @@ static bool lay_out_file(const Cube__StoredFile *file, const char *checkpoint, c
     if (checksum != file->checksum)
         return error_set(err, ERROR_CORRUPT, "%s is damaged: its checksum is wrong", path);
     /* Parts of CRIU read it from inside the container's user namespace. */
-    if (chmod(path, text_equal(file->name, CRIU_AGENT) ? 0755 : 0644) < 0)
+    if (chmod(path, 0644) < 0)
         return error_from_errno(err, "open up %s", path);
     return share(checkpoint, target, file->name, err);
 }

@@ -44,7 +44,7 @@ static const struct {
     {"/dev/tty", "/dev/tty"},
     {"/dev/random", "/dev/random"},
     {"/dev/urandom", "/dev/urandom"},
-    {"/dev/cube-agent", SPEC_STAGE "/" CRIU_AGENT},
+    {"/dev/cube-agent", SPEC_STAGE "/agent"},
     {"/proc/sys/kernel/random/boot_id", SPEC_STAGE "/" CRIU_BOOT_ID},
 };
 

@@ -6,7 +6,6 @@
 #include "common/base/error.h"
 
 /* In a machine's folder and a checkpoint's: what a restored container must find unchanged. */
-#define CRIU_AGENT "agent"
 #define CRIU_BOOT_ID "boot_id"
 /* In a machine's folder while it is restored. */
 #define CRIU_IMAGES "images"

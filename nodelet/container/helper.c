@@ -105,8 +105,7 @@ static bool launch(const char *verb, int argc, char **argv, struct error *err)
     if (!folder)
         return error_from_errno(err, "find the machine's folder");
     auto_free char *pid_file = xasprintf("%s/" HELPER_PID_FILE, folder);
-    /* A container that CRIU may save has an agent and a boot id in its folder. */
-    auto_free char *own_agent = xasprintf("%s/" CRIU_AGENT, folder);
+    /* A container that CRIU may save has a boot id in its folder. */
     auto_free char *own_boot_id = xasprintf("%s/" CRIU_BOOT_ID, folder);
     bool has_own = file_exists(own_boot_id);
 
@@ -120,8 +119,7 @@ static bool launch(const char *verb, int argc, char **argv, struct error *err)
         mount("stage", SPEC_STAGE, "tmpfs", 0, "mode=755,size=1m") < 0 || chdir(SPEC_STAGE) < 0)
         return error_from_errno(err, "make a mount namespace");
     auto_free char *users_path = xasprintf("/proc/self/fd/%d", users);
-    if (!bind_file(users_path, "users", err) ||
-        !bind_file(has_own ? own_agent : agent, "agent", err) ||
+    if (!bind_file(users_path, "users", err) || !bind_file(agent, "agent", err) ||
         !(has_own ? bind_file(own_boot_id, "boot_id", err)
                   : helper_write_boot_id("boot_id", err)) ||
         !mount_root(argv + 4, argc - 4, users, root, err))

@@ -4,6 +4,7 @@
 #include "common/base/alloc.h"
 #include "common/base/cpu.h"
 #include "common/base/log.h"
+#include "nodelet/machine/programs.h"
 #include "nodelet/microvm/boot.h"
 #include "nodelet/microvm/chain.h"
 #include "nodelet/microvm/vmm.h"
@@ -27,6 +28,12 @@ static bool probe(struct error *err)
     return boot_probe(err);
 }
 
+static bool lay_out_programs(const struct preparation *job, struct error *err)
+{
+    return program_lay_out(PROGRAM_KERNEL, job->source->checkpoint, job->folder, err) &&
+           program_lay_out(PROGRAM_AGENT, job->source->checkpoint, job->folder, err);
+}
+
 static bool prepare_from_checkpoint(void *argument, struct error *err)
 {
     struct preparation *job = argument;
@@ -37,7 +44,7 @@ static bool prepare_from_checkpoint(void *argument, struct error *err)
         return false;
     Cube__MicrovmRecord own = *job->record;
     own.state.len = 0;
-    return record_save(&own, job->folder, false, err);
+    return lay_out_programs(job, err) && record_save(&own, job->folder, false, err);
 }
 
 static bool prepare_from_layers(void *argument, struct error *err)
@@ -51,7 +58,7 @@ static bool prepare_from_layers(void *argument, struct error *err)
                               err))
             return false;
     }
-    return record_save(job->record, job->folder, false, err);
+    return lay_out_programs(job, err) && record_save(job->record, job->folder, false, err);
 }
 
 static bool prepare(struct preparation *job, uint32_t disk_mb, struct error *err)
@@ -102,6 +109,8 @@ static bool proceed(struct machine *machine, struct error *err)
 static bool checkpoint(struct machine *machine, const struct checkpoint_request *request,
                        uint64_t *size, struct error *err)
 {
+    if (!programs_hand_on(machine->folder, request->folder, err))
+        return false;
     if (chain_checkpoint(machine->backend_state, machine, request, size, err))
         return true;
     struct error second;

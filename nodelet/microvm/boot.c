@@ -10,6 +10,7 @@
 #include "common/base/file.h"
 #include "common/base/text.h"
 #include "common/config/paths.h"
+#include "nodelet/machine/programs.h"
 #include "nodelet/microvm/vmm.h"
 
 enum {
@@ -17,14 +18,9 @@ enum {
     MKFS_TIMEOUT_MS = 60000
 };
 
-static char *kernel_path(void)
-{
-    return xasprintf("%s/kernel/vmlinux", paths_cache_with("kernel/vmlinux"));
-}
-
 bool boot_probe(struct error *err)
 {
-    auto_free char *kernel = kernel_path();
+    auto_free char *kernel = program_of_node(PROGRAM_KERNEL);
     auto_free char *recipe = paths_data("guest/kernel/build");
     if (!file_exists(kernel))
         return error_set(err, ERROR_UNSUPPORTED, "there is no guest kernel at %s: run %s", kernel,
@@ -34,9 +30,9 @@ bool boot_probe(struct error *err)
     return true;
 }
 
-int boot_open_kernel(struct error *err)
+int boot_open_kernel(const char *folder, struct error *err)
 {
-    auto_free char *path = kernel_path();
+    auto_free char *path = program_of_machine(PROGRAM_KERNEL, folder);
     int fd = open(path, O_RDONLY | O_CLOEXEC);
     if (fd < 0)
         error_format_errno(err, "open the guest kernel %s", path);
@@ -55,10 +51,16 @@ static bool write_entry(int archive, const char *name, mode_t mode, dev_t device
            file_write_all(archive, data, size) && file_write_all(archive, "\0\0", -size % 4);
 }
 
-static bool write_initrd(void *archive_fd, struct error *err)
+struct initrd {
+    int archive;
+    const char *folder;
+};
+
+static bool write_initrd(void *argument, struct error *err)
 {
-    int archive = *(int *)archive_fd;
-    auto_free char *path = paths_program("cube-agent");
+    const struct initrd *initrd = argument;
+    int archive = initrd->archive;
+    auto_free char *path = program_of_machine(PROGRAM_AGENT, initrd->folder);
     size_t size;
     auto_free char *agent = file_read(path, AGENT_SIZE_MAX, &size, err);
     if (!agent)
@@ -71,12 +73,14 @@ static bool write_initrd(void *archive_fd, struct error *err)
     return written || error_from_errno(err, "write the initrd");
 }
 
-int boot_make_initrd(struct error *err)
+int boot_make_initrd(const char *folder, struct error *err)
 {
     auto_close int archive = memfd_create("initrd", MFD_CLOEXEC);
     if (archive < 0)
         error_format_errno(err, "make the initrd");
-    return archive >= 0 && task_offload(write_initrd, &archive, err) ? take_fd(&archive) : -1;
+    return archive >= 0 && task_offload(write_initrd, &(struct initrd){archive, folder}, err)
+               ? take_fd(&archive)
+               : -1;
 }
 
 bool boot_make_disk(const char *folder, uint64_t id, uint32_t size_mb, struct error *err)

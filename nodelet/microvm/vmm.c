@@ -165,8 +165,9 @@ bool vmm_start(struct machine *machine, const Cube__MicrovmRecord *record, struc
     auto_free char *command_line = boot_command_line(record->n_images);
     if (record->state.len == 0) {
         start->command_line = command_line;
-        if (!fd_list_add(&launch.inherited, boot_open_kernel(err), &start->kernel) ||
-            !fd_list_add(&launch.inherited, boot_make_initrd(err), &start->initrd))
+        if (!fd_list_add(&launch.inherited, boot_open_kernel(machine->folder, err),
+                         &start->kernel) ||
+            !fd_list_add(&launch.inherited, boot_make_initrd(machine->folder, err), &start->initrd))
             return false;
     }
     if (!add_files(&launch, machine->folder, record, err) || !add_links(&launch, machine, err) ||

@@ -95,8 +95,9 @@ static void drain_sandbox(struct drain *drain, struct record *record)
     struct move_room room = move_room_take(to, usage_of_spec(record->sandbox->spec));
     bool suspended = move_suspend(record, &err);
     move_room_release(&room);
-    report_finish(&drain->report, record, suspended ? to : node_of(drain),
-                  suspended ? NULL : err.message);
+    /* Only now is it known whether it has memory, and so needs its CPU's features. */
+    to = suspended ? choose_node(record, &err) : NULL;
+    report_finish(&drain->report, record, to ?: node_of(drain), to ? NULL : err.message);
 }
 
 /* Waits for a create that is under way to end. */

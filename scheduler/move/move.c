@@ -297,6 +297,7 @@ bool move_finish(struct record *record, const char *first, struct move_outcome *
         Cube__NodeSandbox actual = CUBE__NODE_SANDBOX__INIT;
         actual.state = CUBE__NODE_SANDBOX_STATE__NODE_STATE_PAUSED;
         actual.memory_kept = record->sandbox->saved != SAVED(FILES);
+        actual.memory_saved = record->sandbox->saved == SAVED(MEMORY);
         actual.saved_bytes = record->sandbox->saved_bytes;
         recorded = lifecycle_adopt(record, &actual, &failure);
     }

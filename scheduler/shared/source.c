@@ -48,6 +48,12 @@ Cube__BundleCopies *source_list_unsent(struct error *err)
     return store_done(&rows, err) ? take_pointer(&list) : NULL;
 }
 
+/* A cluster that is down to one machine may have things that only the store still holds. */
+static bool may_be_elsewhere(const Cube__BundleRef *ref, const char *node)
+{
+    return transfer_is_needed(node) || index_state(ref) != INDEX_ABSENT;
+}
+
 /* A burst of creates on one node fetches it once. */
 static bool provide(const Cube__BundleRef *ref, const char *home, const char *node,
                     struct error *err)
@@ -64,7 +70,7 @@ bool source_provide(Cube__BundleRef__Kind kind, const char *id, const char *node
 {
     Cube__BundleRef ref = bundle_ref(kind, id);
     auto_free char *home = source_home(&ref);
-    return !home || !transfer_is_needed(node) || provide(&ref, home, node, err);
+    return !home || !may_be_elsewhere(&ref, node) || provide(&ref, home, node, err);
 }
 
 bool source_call(Cube__BundleRef__Kind kind, const char *id, const char *node, const char *method,
@@ -75,6 +81,6 @@ bool source_call(Cube__BundleRef__Kind kind, const char *id, const char *node, c
         return true;
     Cube__BundleRef ref = bundle_ref(kind, id);
     auto_free char *home = err->code == ERROR_NOT_FOUND ? source_home(&ref) : NULL;
-    return home && transfer_is_needed(node) && provide(&ref, home, node, err) &&
+    return home && may_be_elsewhere(&ref, node) && provide(&ref, home, node, err) &&
            node_call(node, &cube__node__descriptor, method, request, reply, &slow, err);
 }

@@ -2,8 +2,12 @@
 
 import contextlib
 import json
+import os
+import re
+import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import httpx
 import pytest
@@ -162,6 +166,8 @@ def test_drain_loses_nothing(mover):
     assert [row | {"clientID": "", "nodeID": ""} for row in after] == [
         row | {"clientID": "", "nodeID": ""} for row in before
     ]
+    verdicts = [f"/sandboxes/{box}/network/explain?host=8.8.8.8" for box in (plain, writer)]
+    assert [mover.call("GET", path)["allowed"] for path in verdicts] == [False, True]
     assert mover.shell(plain, "echo $KEPT") == "yes\n"
     assert mover.shell(writer, "cat /first/file /second/file") == "onetwo"
     assert mover.read_volume(first, "/file") == "one"
@@ -278,3 +284,61 @@ def test_a_drain_that_is_cut_short_at_any_step_loses_nothing(own_mover, program)
             assert mover.shell(box, f"cat {path}") == steps
             wait_until(lambda box=box, target=target: mover.holders(box) == [target], "one owner")
         source, target = target, source
+
+
+@pytest.mark.slow
+def test_what_one_machine_saved_is_sent_when_a_second_joins_and_back(new_machines, tmp_path):
+    machines = new_machines()
+    mover = Mover(machines, tmp_path)
+    mover.build()
+    box = mover.start()
+    mover.pause(box, memory=False)
+    assert mover.tidy()["chunks"] == 0
+    assert "no other node" in mover.drain("local", "incomplete")[box]["reason"]
+
+    machines.add(a="node")
+    wait_until(lambda: mover.call("GET", "/store")["unsent"] == 0, "the first node's data")
+    mover.resume(box)
+    assert mover.holders(box) == ["a"]
+    mover.check(box)
+    snapshot = mover.snapshot(box)
+    mover.pause(box)
+
+    machines["a"].ctl("down")
+    machines.control.ctl("node", "remove", "a", "--force")
+    mover.call("POST", "/nodes/local/uncordon")
+    mover.resume(box)
+    mover.check(box)
+    mover.check(mover.create(templateID=snapshot), written_by=box)
+
+
+@pytest.mark.slow
+@pytest.mark.only("container", "it looks at a container's layers")
+def test_a_sandbox_keeps_its_image_where_the_built_in_differs(own_mover, tmp_path):
+    mover, odd = own_mover, own_mover.machines["b"]
+    ours, theirs = Path(os.environ["CUBE_CACHE"], "templates/base"), tmp_path / "templates/other"
+    theirs.mkdir(parents=True)
+    theirs.with_name("base").symlink_to("other")
+    (theirs / "template.json").write_text('{"version": 1, "layers": ["0.erofs"]}')
+    shutil.copy(next(mover.machines["a"].home.glob("node/templates/*/0.erofs")), theirs)
+    odd.kill("nodelet")
+    # `cubectl up` would make the template again.
+    log = '"$CUBE_HOME/log/cube-nodelet.log"'
+    odd.shell(f"CUBE_CACHE={tmp_path} setsid -f {odd.bin}/cube-nodelet >>{log} 2>&1")
+    mover.machines.await_state("b", "ready")
+    assert mover.shell(mover.start_on("b", templateID="base"), "cat /mark") == mover.mark
+
+    box = mover.start_on("a", templateID="base")
+    release = mover.shell(box, "cat /etc/os-release")
+    for name in ["b", "local"]:
+        mover.pause(box, memory=False)
+        mover.open_only(name)
+        mover.resume(box)
+        assert mover.holders(box) == [name]
+        assert mover.shell(box, "cat /etc/os-release") == release
+    fetched = re.findall(r"is on node (\w+), which fetched (\d+)", mover.cluster.log("scheduler"))
+    layer_chunks = (ours / "0.erofs").stat().st_size >> 22
+    assert [(name, int(count) > layer_chunks / 2) for name, count in fetched] == [
+        ("b", True),
+        ("local", False),
+    ]

@@ -4,9 +4,11 @@ import contextlib
 import shutil
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from harness import wait_until
+from harness.host import ROOT
 from harness.store import Saver
 
 pytestmark = pytest.mark.on_host
@@ -123,6 +125,27 @@ def test_pause_that_cannot_be_sent_leaves_the_sandbox_as_it_was(saver, folder):
     saver.tidy()
     saver.resume(box)
     saver.check(box)
+
+
+@pytest.mark.only("container", "a microVM does not show its agent")
+@pytest.mark.slow
+def test_saved_files_start_with_the_agent_that_they_were_made_with(saver, folder):
+    cluster, box = saver.cluster, saver.start()
+    old = saver.shell(box, "md5sum </dev/cube-agent")
+    saver.pause(box, memory=False)
+    saver.tidy()
+
+    later = shutil.copytree(cluster.bin, folder.with_name("bin"))
+    (folder.parent / "share").mkdir()
+    (folder.parent / "share/cubicle").symlink_to(ROOT)
+    with open(later / "cube-agent", "ab") as agent:
+        agent.write(b"a later release")
+    cluster.kill("nodelet")
+    with mock.patch.object(cluster, "bin", later):
+        cluster.up()
+    assert saver.shell(saver.start(), "md5sum </dev/cube-agent") != old
+    saver.resume(box)
+    assert saver.shell(box, "md5sum </dev/cube-agent") == old
 
 
 @pytest.mark.slow

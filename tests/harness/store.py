@@ -1,6 +1,5 @@
 """Small sandboxes for tests of the shared store, where every byte of an image is sent."""
 
-import re
 import secrets
 
 from .api import Api
@@ -56,11 +55,6 @@ class Saver(Api):
 
     def tidy(self):
         return self.call("POST", "/store/tidy")
-
-    def carried(self, name, verb):
-        """How many chunks the latest transfer of that sandbox or snapshot "sent" or "fetched"."""
-        pattern = rf"{name.partition(':')[0]} is .* {verb} (\d+) chunks"
-        return int(re.findall(pattern, self.cluster.log("scheduler"))[-1])
 
     def delete_all(self):
         for box in self.sandbox_ids():
