@@ -18,7 +18,9 @@ enum {
     WAITING_MAX = 20000,
     /* For each team, and for all unknown keys together. */
     REFUSALS_PER_SECOND = 20,
+    /* So that a batch always fits in a call. */
     TEXT_MAX = 300,
+    DETAIL_MAX = 2048,
     BATCH_ID_SIZE = 33,
 };
 
@@ -163,7 +165,7 @@ void audit_answer(struct api_request *request, int status, const json_t *reply, 
     entry.path = path;
     entry.status = (uint32_t)status;
     entry.object = (char *)made_object(reply);
-    entry.detail = detail ? detail : "";
+    entry.detail = !detail ? "" : strlen(detail) <= DETAIL_MAX ? detail : "{\"tooLarge\":true}";
     entry.message = message;
     if (refused && !admit_refusal(&entry))
         return;

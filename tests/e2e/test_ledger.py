@@ -224,6 +224,12 @@ def test_the_audit_log_says_who_changed_what_and_what_was_refused(cluster, opera
     assert len(cluster.ctl("audit", "--team", team.team).stdout.splitlines()) == 1 + len(entries)
 
 
+def test_huge_texts_do_not_reach_the_audit_log(team):
+    team.refused(404, "not found", "DELETE", f"/sandboxes/{'x' * 30000}")
+    [entry] = team.call("GET", "/audit?outcome=refused")
+    assert len(str(entry)) < 1000
+
+
 def test_audit_entries_wait_for_the_scheduler_and_outlast_the_gateway(cluster, team):
     team.call("PATCH", f"/api-keys/{team.key_id}", {"name": "renamed"})
     cluster.kill("api")

@@ -151,6 +151,28 @@ def test_no_route_lets_a_team_at_another_teams_objects(trial):
     assert not trial.faults, "\n".join(trial.faults)
 
 
+def test_no_mcp_tool_reaches_another_teams_sandbox(trial):
+    def ask(team, method, **parameters):
+        message = {"jsonrpc": "2.0", "id": 1, "method": method, "params": parameters}
+        return trial.cluster.api("POST", "/mcp", key=team.api.key, json=message).json()["result"]
+
+    box = trial.victim.of("sandbox")["id"]
+    # First the owner, in case the gateway remembers how to reach the sandbox.
+    own = {"sandbox_id": box, "command": "true"}
+    assert not ask(trial.victim, "tools/call", name="run_command", arguments=own).get("isError")
+    tried = 0
+    for tool in ask(trial.stranger, "tools/list")["tools"]:
+        schema = tool["inputSchema"]
+        if "sandbox_id" in schema["properties"]:
+            kinds = {name: schema["properties"][name]["type"] for name in schema["required"]}
+            arguments = {name: "x" if kind == "string" else 80 for name, kind in kinds.items()}
+            arguments["sandbox_id"] = box
+            result = ask(trial.stranger, "tools/call", name=tool["name"], arguments=arguments)
+            assert result["isError"] and f"{box} was not found" in str(result), tool["name"]
+            tried += 1
+    assert tried > 10 and trial.victim.api.state(box) == "running"
+
+
 @pytest.mark.parametrize(
     ("pattern", "addition"),
     [
