@@ -1,5 +1,8 @@
 import contextlib
 import os
+import subprocess
+import tempfile
+from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -150,3 +153,17 @@ def team(operator):
     yield client
     for sandbox_id in client.sandbox_ids():
         client.send("DELETE", f"/sandboxes/{sandbox_id}")
+
+
+@pytest.fixture
+def unmade_cache():
+    """A cache with base and python-data alone. What is left to make needs no network."""
+    real = Path(os.environ["CUBE_CACHE"])
+    with tempfile.TemporaryDirectory(dir=real) as folder:
+        os.chmod(folder, 0o755)
+        store = Path(folder, "templates")
+        store.mkdir()
+        for entry in (real / "templates").iterdir():
+            if entry.name.startswith(("base", "python-data")):
+                subprocess.run(["cp", "-al", entry, store], check=True)
+        yield store.parent

@@ -71,6 +71,7 @@ def test_ssh_runs_commands_with_the_sandboxs_user_and_variables(cluster, team, t
     done = login.ssh('id -un; echo "$ODD"; cat; echo bad >&2; exit 7', input="in", check=False)
     assert (done.stdout, done.stderr, done.returncode) == (f"user\n{odd}\nin", "bad\n", 7)
     assert login.ssh("-tt", "tty").stdout.startswith("/dev/pts/")
+    assert ("tty" in login.ssh("id -Gn").stdout) == (cluster.backend == "gvisor")
     assert login.ssh("ss -Hltn").stdout == ""
     token = team.call("GET", f"/sandboxes/{sandbox_id}")["envdAccessToken"]
     for path in login.folder.iterdir():
@@ -186,6 +187,19 @@ def test_ssh_forwards_ports_as_an_editor_needs_over_tls(cluster, sandbox, tmp_pa
     wait_until(lambda: "ssh-" not in sandbox.commands.run("ls /dev/cubicle").stdout)
     with pytest.raises(ConnectionRefusedError):
         socket.create_connection(("127.0.0.1", 18951))
+
+
+@pytest.mark.slow
+@pytest.mark.on_host
+def test_ssh_and_cp_reach_a_sandbox_on_another_machine(new_machines, tmp_path):
+    site = new_machines()
+    site.add(far="node")
+    site.await_state("far", "ready")
+    login = Login(site.control, site.api.create(nodeLabels={"name": "far"}), tmp_path)
+    data = os.urandom(3 << 20)
+    login.ssh("cat >data", input=data, text=False)
+    site.control.ctl("cp", f"{login.id}:data", tmp_path)
+    assert (tmp_path / "data").read_bytes() == data
 
 
 def test_what_cannot_work_is_said_before_a_credential_is_made(cluster, sandbox, tmp_path):

@@ -1,37 +1,20 @@
 """A built-in template is made when it is first asked for."""
 
 import fcntl
-import os
 import subprocess
-import tempfile
-from pathlib import Path
 
 import pytest
 from e2b import Sandbox, ServiceBusyException
 from harness import Api, scaled, wait_until
 
-pytestmark = pytest.mark.only("container", "the test holds a lock in the node's cache")
+pytestmark = pytest.mark.only("container", "the test holds a lock in the node's unmade_cache")
 
 NAME = "code-interpreter-v1"
 
 
-@pytest.fixture
-def cache():
-    """A cache with base and python-data alone. What is left to make needs no network."""
-    real = Path(os.environ["CUBE_CACHE"])
-    with tempfile.TemporaryDirectory(dir=real) as folder:
-        os.chmod(folder, 0o755)
-        store = Path(folder, "templates")
-        store.mkdir()
-        for entry in (real / "templates").iterdir():
-            if entry.name.startswith(("base", "python-data")):
-                subprocess.run(["cp", "-al", entry, store], check=True)
-        yield store.parent
-
-
-def test_clients_are_told_of_the_making_and_cubectl_waits_for_it(cache, new_cluster):
-    cluster = new_cluster(CUBE_CACHE=cache, CUBE_NODE_POOL=0)
-    with open(cache / f"templates/.{NAME}.lock", "w") as lock:
+def test_clients_are_told_of_the_making_and_cubectl_waits_for_it(unmade_cache, new_cluster):
+    cluster = new_cluster(CUBE_CACHE=unmade_cache, CUBE_NODE_POOL=0)
+    with open(unmade_cache / f"templates/.{NAME}.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         command = [cluster.bin / "cubectl", "sandbox", "create", NAME]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
@@ -47,22 +30,24 @@ def test_clients_are_told_of_the_making_and_cubectl_waits_for_it(cache, new_clus
 
 
 @pytest.mark.slow
-def test_a_build_from_an_unmade_built_in_waits_for_it(cache, new_cluster, tmp_path):
-    cluster = new_cluster(CUBE_CACHE=cache, CUBE_NODE_POOL=0)
+def test_a_build_from_an_unmade_built_in_waits_for_it(unmade_cache, new_cluster, tmp_path):
+    cluster = new_cluster(CUBE_CACHE=unmade_cache, CUBE_NODE_POOL=0)
     (tmp_path / "Dockerfile").write_text(f"FROM template:{NAME}\nRUN test -d /opt/interpreter\n")
     cluster.ctl("template", "build", "mine", tmp_path)
 
 
 @pytest.mark.slow
-def test_a_making_that_fails_says_why_and_leaves_nothing(cache, new_cluster):
-    api = Api(new_cluster(CUBE_CACHE=cache))
+def test_a_making_that_fails_says_why_and_leaves_nothing(unmade_cache, new_cluster):
+    api = Api(new_cluster(CUBE_CACHE=unmade_cache))
     request = ("POST", "/v2/sandboxes", {"templateID": "vscode"})
     wait_until(lambda: api.send(*request).status_code != 503, "apt to give up", timeout=240)
     api.refused(500, "'vscode' could not be made: code-server: installing zstd: E: ", *request)
-    assert not list(cache.glob("templates/.*.work")) and not list(cache.glob("templates/[cv]*"))
+    assert not list(unmade_cache.glob("templates/.*.work")) and not list(
+        unmade_cache.glob("templates/[cv]*")
+    )
 
 
 @pytest.mark.slow
-def test_the_operator_can_turn_making_off(cache, new_cluster):
-    api = Api(new_cluster(CUBE_CACHE=cache, CUBE_BUILD_MAKE_BUILTINS="off"))
+def test_the_operator_can_turn_making_off(unmade_cache, new_cluster):
+    api = Api(new_cluster(CUBE_CACHE=unmade_cache, CUBE_BUILD_MAKE_BUILTINS="off"))
     api.refused(403, "make_builtins is off", "POST", "/v2/sandboxes", {"templateID": NAME})

@@ -124,6 +124,19 @@ static void copy_log(void *argument)
     close(*log);
 }
 
+/* The server hands each terminal to the group tty, and so must be in it where new terminals are not
+ * that group's already, as on gVisor. */
+static void join_terminal_group(struct account *account)
+{
+    struct account tty;
+    if (account->group_count == ACCOUNT_GROUPS_MAX || !account_find("0:tty", &tty, NULL))
+        return;
+    auto_free char *mounts = file_read("/proc/mounts", MIB, NULL, NULL);
+    auto_free char *option = xasprintf(",gid=%u,mode=620", tty.gid);
+    if (!mounts || !strstr(mounts, option))
+        account->groups[account->group_count++] = tty.gid;
+}
+
 static bool launch(char *folder, const struct account *account, struct child *child,
                    struct error *err)
 {
@@ -131,7 +144,9 @@ static bool launch(char *folder, const struct account *account, struct child *ch
     char *argv[] = {(char *)find_program(), "-i", "-e", "-f", config, NULL};
     auto_environment struct environment environment = {0};
     environment_set(&environment, "HOME", account->home, NULL);
-    struct spawn_request request = {argv, &environment, account, "/", .socket = true};
+    struct account runner = *account;
+    join_terminal_group(&runner);
+    struct spawn_request request = {argv, &environment, &runner, "/", .socket = true};
     /* As root it confines its first stage to a folder that an init system would have made. */
     return (account->uid != 0 || folder_make("/run/sshd", 0755, err)) &&
            spawn(&request, child, on_exit_status, folder, err);

@@ -1,5 +1,6 @@
 """What people do with the dashboard, in real Chromium."""
 
+import fcntl
 import os
 import subprocess
 import sys
@@ -142,6 +143,10 @@ def test_one_sandboxs_tabs_and_its_tree(dashboard, team):
     dashboard.submit("Delete")
     expect(page.get_by_role("row")).to_have_count(4)
     dashboard.audit("snapshots")
+    dashboard.row("installed").get_by_role("button", name="New sandbox").click()
+    dashboard.submit("Create")
+    dashboard.link("Checkpoints").click()
+    expect(page.locator(".head strong")).to_have_text("installed")
     assert dashboard.problems == []
 
 
@@ -173,6 +178,11 @@ def test_the_lists_are_live(dashboard, team, tmp_path):
     dashboard.see("built-2")
     expect(page.get_by_label("The build log").get_by_text("137", exact=True)).to_have_count(1)
     dashboard.audit("template")
+    dashboard.button("New sandbox").click()
+    dashboard.submit("Create")
+    expect(page.locator(".facts")).to_contain_text("running")
+    page.go_back()
+    dashboard.see("built-2")
     page.go_back()
     dashboard.row("broken").get_by_role("link").click()
     expect(page.locator(".notice")).to_contain_text("9")
@@ -277,6 +287,26 @@ def test_the_playground_shows_a_chart_and_sdk_calls_that_do_the_same(dashboard, 
         )
         assert f"'{expected}\\n'" in done.stdout, done.stderr
     assert dashboard.problems == []
+
+
+def test_the_making_of_a_built_in_is_shown_and_waited_for(unmade_cache, new_cluster, new_dashboard):
+    name = "code-interpreter-v1"
+    cluster = new_cluster(CUBE_CACHE=unmade_cache, CUBE_NODE_POOL=0)
+    dashboard = new_dashboard(cluster)
+    with open(unmade_cache / f"templates/.{name}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        dashboard.sign_in(cluster.key)
+        dashboard.button("New sandbox").click()
+        dashboard.page.get_by_label("Template or snapshot").fill(name)
+        dashboard.button("Create").click()
+        dashboard.see(f"is being made for its first use: {name}: starting…")
+        dashboard.audit("making")
+        dashboard.submit("Cancel")
+        dashboard.link("Playground").click()
+        dashboard.button("Run").click()
+        dashboard.see("is being made for its first use")
+    expect(dashboard.page.get_by_text("200 points")).to_be_visible(timeout=scaled(240) * 1000)
+    assert len(cluster.api("GET", "/v2/sandboxes").json()) == 1
 
 
 def test_the_keyboard_alone_is_enough(dashboard, team):

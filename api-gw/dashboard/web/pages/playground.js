@@ -5,6 +5,7 @@ import { fill, h } from '../lib/dom.js'
 import { frames, parse, reach } from '../lib/envd.js'
 import { plain } from '../lib/format.js'
 import { button, card, copyButton, empty, heading, select } from '../lib/widgets.js'
+import { makeSandbox } from './create.js'
 import { examples, sdkCalls } from './samples.js'
 import { sandboxLink } from './sandboxes.js'
 
@@ -16,10 +17,11 @@ const NEWLINE = 10
 
 /**
  * The sandbox of this tab's earlier runs, or else a new one.
+ * @param {(progress: string) => void} report
  * @param {AbortSignal} signal
  * @returns {Promise<Sandbox>}
  */
-async function findSandbox(signal) {
+async function findSandbox(report, signal) {
   const id = sessionStorage.getItem('playground')
   const timeout = IDLE_SECONDS
   try {
@@ -28,7 +30,7 @@ async function findSandbox(signal) {
     if (statusOf(error) !== 404) throw error
   }
   const options = { templateID: 'code-interpreter-v1', timeout, metadata: { from: 'playground' } }
-  const sandbox = await call('POST', '/v2/sandboxes', options)
+  const sandbox = await makeSandbox(options, report, signal)
   sessionStorage.setItem('playground', sandbox.sandboxID)
   return sandbox
 }
@@ -107,7 +109,8 @@ export function playgroundPage(view) {
     fill(output)
     fill(status, 'Starting a sandbox…')
     try {
-      const sandbox = await findSandbox(signal)
+      const sandbox = await findSandbox((text) => fill(output, empty('Please wait', text)), signal)
+      fill(output)
       const report = (/** @type {string} */ text) =>
         fill(status, `${text} · `, sandboxLink(sandbox.sandboxID))
       report('Running')

@@ -35,7 +35,7 @@ export function snapshotsPage({ signal }) {
       kind: 'actions',
       cell: (row) =>
         may('member') && [
-          button('New sandbox', () => createSandbox([row.id, snapshotName(row)]), {
+          button('New sandbox', () => createSandbox(row.id), {
             class: 'small',
           }),
           button('Delete', () => remove(row), { class: 'small danger' }),

@@ -105,7 +105,7 @@ export function templatePage(view) {
       },
     )
   const actions = may('member') && [
-    button('New sandbox', () => createSandbox([id, title.textContent ?? id]), { class: 'primary' }),
+    button('New sandbox', () => createSandbox(title.textContent ?? id), { class: 'primary' }),
     button('Delete', remove, { class: 'danger' }),
   ]
   return [heading(title, summary, actions), body]

@@ -37,7 +37,7 @@ const columns = [
     kind: 'actions',
     cell: (row) =>
       may('member') &&
-      button('New sandbox', () => createSandbox([row.templateID, templateName(row)]), {
+      button('New sandbox', () => createSandbox(templateName(row)), {
         class: 'small',
       }),
   },

@@ -93,7 +93,7 @@ export function checkpointsTab({ sandbox, signal, disrupt }) {
       h('small', { class: 'grow' }, about),
       may('member') && [
         running && button('Changes', () => compare(snapshot), small),
-        button('New sandbox', () => createSandbox([snapshot.id, snapshotName(snapshot)]), small),
+        button('New sandbox', () => createSandbox(snapshot.id), small),
         running && button('Roll back', () => rollBack(snapshot), small),
       ],
     )

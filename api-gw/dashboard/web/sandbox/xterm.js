@@ -80,7 +80,8 @@ export async function openTerminal(holder, signal) {
   fit()
   signal.addEventListener('abort', () => {
     observer.disconnect()
-    terminal.dispose()
+    // It does not cancel its timer and frame, which fail if they run after this.
+    setTimeout(() => requestAnimationFrame(() => setTimeout(() => terminal.dispose())))
   })
   return terminal
 }
