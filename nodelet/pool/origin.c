@@ -169,7 +169,7 @@ static bool is_wanted(const char *name, const char *forgotten)
     char *rest = copy;
     const char *id = strsep(&rest, "@");
     const char *key = strsep(&rest, "@");
-    if (!rest || !strchr(rest, '@') || (forgotten && text_equal(id, forgotten)))
+    if (!rest || (forgotten && text_equal(id, forgotten)))
         return false;
     struct error err = {0};
     auto_template struct template_info *info = template_open(id, &err);

@@ -4,6 +4,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from harness import Cluster
 
 pytestmark = pytest.mark.on_host
 
@@ -75,3 +76,16 @@ def test_files_left_to_root_are_handed_over_but_links_are_not_followed(new_clust
     owner = (cluster.home / "scheduler/cubicle.db").stat().st_uid
     assert owner == int(identity(cluster, "scheduler")["Uid"][0]) != 0
     assert [path.stat().st_uid for path in outside] == [0, 0]
+
+
+@pytest.mark.only("container", "it does not depend on the backend")
+def test_in_a_home_that_only_root_can_reach_they_stay_root_and_say_so(backend, tmp_path):
+    cluster = Cluster(backend)
+    tmp_path.chmod(0o700)
+    cluster.home.rmdir()
+    cluster.home = tmp_path / "home"
+    cluster.env["CUBE_HOME"] = str(cluster.home)
+    with cluster:
+        assert identity(cluster, "api")["Uid"][0] == "0"
+        assert f"running as root, since other users cannot enter {tmp_path}" in cluster.log("api")
+        assert "cube-scheduler runs as root" in cluster.ctl("doctor").stdout

@@ -1,5 +1,6 @@
 """Today's programs take over a home that the previous release made. It runs on both backends."""
 
+import contextlib
 import os
 from pathlib import Path
 
@@ -35,7 +36,8 @@ def test_all_that_it_made_goes_on_working(backend, tmp_path):
     def create(template):
         return ctl("sandbox", "create", template, "--timeout", 3600)
 
-    with cluster:
+    with cluster, contextlib.ExitStack() as at_end:
+        at_end.callback(lambda: print(cluster.log_tails()))
         key = cluster.key
         Templates(cluster, tmp_path).build(
             dockerfile="FROM template:base\nRUN echo built >/tmp/mark", name="old"
