@@ -173,7 +173,7 @@ static bool mount_folder(char **argv, struct error *err)
         return false;
 
     /* This fails if the process has ended, so its pid cannot have meant another above. */
-    if (setns(PASSED_FD, CLONE_NEWUSER | CLONE_NEWNS) < 0 || setgroups(0, NULL) < 0 ||
+    if (setgroups(0, NULL) < 0 || setns(PASSED_FD, CLONE_NEWUSER | CLONE_NEWNS) < 0 ||
         setresgid(0, 0, 0) < 0 || setresuid(0, 0, 0) < 0)
         return error_from_errno(err, "enter the sandbox");
     umask(022);

@@ -120,6 +120,7 @@ def test_other_sandboxes_and_the_clusters_services_are_out_of_reach(make, strict
     assert outcomes(client, calls) == dict.fromkeys(calls, "refused")
 
 
+@pytest.mark.not_on("gvisor", "it lets no program send a raw frame")
 def test_crafted_packets_get_no_way_round(make, internet):
     box = make(network=only(WEB))
     route = "b'\\x83\\x07\\x04' + socket.inet_aton('" + OTHER + "') + b'\\0'"
