@@ -1,5 +1,8 @@
 #include "guest/agent/process/sshd.h"
 
+#include <fcntl.h>
+#include <sys/stat.h>
+
 #include "common/base/alloc.h"
 #include "common/base/file.h"
 #include "common/base/random.h"
@@ -131,9 +134,13 @@ static void join_terminal_group(struct account *account)
     struct account tty;
     if (account->group_count == ACCOUNT_GROUPS_MAX || !account_find("0:tty", &tty, NULL))
         return;
-    auto_free char *mounts = file_read("/proc/mounts", MIB, NULL, NULL);
-    auto_free char *option = xasprintf(",gid=%u,mode=620", tty.gid);
-    if (!mounts || !strstr(mounts, option))
+    auto_close int master = open("/dev/ptmx", O_RDWR | O_NOCTTY | O_CLOEXEC);
+    unsigned number;
+    char path[32];
+    struct stat terminal;
+    if (master >= 0 && ioctl(master, TIOCGPTN, &number) == 0 &&
+        text_format(path, sizeof(path), "/dev/pts/%u", number) && stat(path, &terminal) == 0 &&
+        terminal.st_gid != tty.gid)
         account->groups[account->group_count++] = tty.gid;
 }
 
