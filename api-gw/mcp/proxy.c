@@ -1,13 +1,13 @@
 #include "api-gw/mcp/proxy.h"
 
 #include <event2/http.h>
-#include <netdb.h>
 
 #include "api-gw/mcp/settings.h"
 #include "common/base/alloc.h"
 #include "common/base/clock.h"
 #include "common/base/text.h"
-#include "common/http/tcp.h"
+#include "common/cluster/dial.h"
+#include "common/cluster/peer.h"
 #include "common/tls/session.h"
 
 enum {
@@ -35,35 +35,10 @@ bool proxy_parse_url(const char *url, struct proxy_address *address, struct erro
                               "'%s' is not of the form https://HOST:PORT or http://HOST:PORT", url);
 }
 
-struct lookup {
-    const char *host;
-    struct addrinfo *found;
-};
-
-static bool look_up(void *argument, struct error *err)
-{
-    struct lookup *lookup = argument;
-    int failure = getaddrinfo(lookup->host, NULL, &(struct addrinfo){.ai_socktype = SOCK_STREAM},
-                              &lookup->found);
-    return !failure || error_set(err, ERROR_UNAVAILABLE, "%s", gai_strerror(failure));
-}
-
 static int connect_to_any(const struct proxy_address *address, struct error *err)
 {
-    struct lookup lookup = {.host = address->host};
-    if (!task_offload(look_up, &lookup, err))
-        return -1;
-    int fd = -1;
-    for (const struct addrinfo *each = lookup.found; each && fd < 0; each = each->ai_next) {
-        char number[TCP_ADDRESS_SIZE] = "";
-        getnameinfo(each->ai_addr, each->ai_addrlen, number, sizeof number, NULL, 0,
-                    NI_NUMERICHOST);
-        auto_free char *text =
-            xasprintf(each->ai_family == AF_INET6 ? "[%s]:%d" : "%s:%d", number, address->port);
-        fd = tcp_connect(text, CONNECT_TIMEOUT_MS * time_scale(), err);
-    }
-    freeaddrinfo(lookup.found);
-    return fd;
+    auto_free char *text = peer_address(address->host, address->port);
+    return dial_address(text, CONNECT_TIMEOUT_MS * time_scale(), err);
 }
 
 static bool secure(struct transport *transport, const char *host, struct error *err)

@@ -1,6 +1,5 @@
 #include "common/bundle/object.h"
 
-#include <netdb.h>
 #include <openssl/pem.h>
 
 #include "common/base/alloc.h"
@@ -8,15 +7,15 @@
 #include "common/base/encoding.h"
 #include "common/base/text.h"
 #include "common/bundle/manifest.h"
+#include "common/cluster/dial.h"
+#include "common/cluster/peer.h"
 #include "common/http/client.h"
-#include "common/http/tcp.h"
 #include "common/tls/session.h"
 
 enum {
     ATTEMPTS = 4,
     FIRST_BACKOFF_MS = 50,
     CONNECT_TIMEOUT_MS = 3000,
-    ADDRESSES_MAX = 4,
     IDLE_MAX = 16,
     MD5_SIZE = 16,
 };
@@ -75,31 +74,6 @@ static SSL_CTX *trusting(const char *authorities, struct error *err)
     return context;
 }
 
-struct lookup {
-    const struct object_url *url;
-    char addresses[ADDRESSES_MAX][TCP_ADDRESS_SIZE + 8];
-    size_t count;
-};
-
-static bool look_up(void *argument, struct error *err)
-{
-    struct lookup *lookup = argument;
-    struct addrinfo *found, hints = {.ai_socktype = SOCK_STREAM};
-    int status = getaddrinfo(lookup->url->host, NULL, &hints, &found);
-    if (status != 0)
-        return error_set(err, ERROR_UNAVAILABLE, "look up %s: %s", lookup->url->host,
-                         gai_strerror(status));
-    for (struct addrinfo *at = found; at && lookup->count < ADDRESSES_MAX; at = at->ai_next) {
-        char number[TCP_ADDRESS_SIZE] = "";
-        getnameinfo(at->ai_addr, at->ai_addrlen, number, sizeof number, NULL, 0, NI_NUMERICHOST);
-        text_format(lookup->addresses[lookup->count++], sizeof lookup->addresses[0],
-                    at->ai_family == AF_INET6 ? "[%s]:%d" : "%s:%d", number,
-                    (int)lookup->url->port);
-    }
-    freeaddrinfo(found);
-    return true;
-}
-
 struct exchange {
     const struct object_request *request;
     struct object_url url;
@@ -112,12 +86,8 @@ struct exchange {
 static struct http_client *dial(const struct exchange *exchange, struct error *err)
 {
     int64_t timeout_ms = CONNECT_TIMEOUT_MS * time_scale();
-    struct lookup lookup = {.url = &exchange->url};
-    if (!task_offload(look_up, &lookup, err))
-        return NULL;
-    int fd = -1;
-    for (size_t i = 0; fd < 0 && i < lookup.count; i++)
-        fd = tcp_connect(lookup.addresses[i], timeout_ms, err);
+    auto_free char *address = peer_address(exchange->url.host, exchange->url.port);
+    int fd = dial_address(address, timeout_ms, err);
     if (fd < 0)
         return NULL;
     auto_transport struct transport *transport = transport_new(fd);

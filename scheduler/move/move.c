@@ -4,6 +4,7 @@
 #include "common/base/clock.h"
 #include "common/base/log.h"
 #include "common/base/text.h"
+#include "common/cluster/settings.h"
 #include "scheduler/node/registry.h"
 #include "scheduler/sandbox/lifecycle.h"
 #include "scheduler/sandbox/queue.h"
@@ -125,15 +126,16 @@ struct placement_request move_request(const struct record *record)
     return request;
 }
 
-/* The only node that will do, on the heap, or NULL. Frozen processes are not given up while their
- * node may yet thaw them. */
+/* The only node that will do, on the heap, or NULL. A node that is still heard from is waited for
+ * if it has frozen processes, or may be running the sandbox. */
 static char *tie_of(const struct record *record)
 {
     const Cube__Sandbox *sandbox = record->sandbox;
     char *node = volume_node_of_mounts(sandbox->spec);
     bool frozen = !sandbox->moving && sandbox->saved == SAVED(FROZEN);
+    bool waits = frozen || clock_monotonic_ms() < record->in_doubt_until;
     if (!node && *sandbox->node &&
-        (!transfer_is_needed(sandbox->node) || (frozen && node_is_heard(sandbox->node))))
+        (!transfer_is_needed(sandbox->node) || (waits && node_is_heard(sandbox->node))))
         node = xstrdup(sandbox->node);
     return node;
 }
@@ -188,8 +190,12 @@ static enum attempt start_on(struct record *record, const char *node, struct mov
         move_room_release(&room);
         if (resume(record, outcome, err))
             return ATTEMPT_STARTED;
-        if ((!record->sandbox->in_store && !transfer_is_needed(node)) || !is_surely_stopped(record))
+        if ((!record->sandbox->in_store && !transfer_is_needed(node)) ||
+            !is_surely_stopped(record)) {
+            record->in_doubt_until =
+                deadline_after(cluster_settings()->silent_seconds * 1000 * time_scale());
             return ATTEMPT_UNKNOWN;
+        }
         /* The node's own copy is only a cache. */
         if (fetch || !record->sandbox->in_store ||
             (err->code != ERROR_NOT_FOUND && err->code != ERROR_CORRUPT))

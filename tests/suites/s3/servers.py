@@ -15,21 +15,19 @@ import httpx
 from harness import scaled, wait_until
 
 DOMAIN, BUCKET, PORT = "store.test", "cubicle", 19000
+# A name for the tests' own address on the bridge of a cluster of several machines.
+BRIDGE = "bridge.test"
 ACCESS_KEY, SECRET_KEY = "cubicle-tests", "correct/horse+battery"
 
 
 class Minio:
     """`folder` must be readable by the scheduler's account. It listens on every address."""
 
-    def __init__(self, folder, addresses=()):
+    def __init__(self, folder):
         self.folder = folder
         self.ca, self.secret = folder / "public.crt", folder / "secret"
         self.secret.write_text(f"\ufeff{SECRET_KEY}\r\n")
-        names = [
-            f"DNS:{DOMAIN}",
-            f"DNS:*.{DOMAIN}",
-            *(f"IP:{a}" for a in ["127.0.0.1", *addresses]),
-        ]
+        names = [f"DNS:{DOMAIN}", f"DNS:*.{DOMAIN}", f"DNS:{BRIDGE}", "IP:127.0.0.1"]
         request = (
             "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=s3"
         )
@@ -98,7 +96,7 @@ class Minio:
             "node_cache": 0,
             "keep_seconds": 0,
         } | changes
-        return {f"CUBE_STORE_{k.upper()}": v for k, v in values.items() if v is not None}
+        return {f"CUBE_STORE_{k.upper()}": str(v) for k, v in values.items() if v is not None}
 
 
 @contextlib.contextmanager

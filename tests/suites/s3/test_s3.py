@@ -1,5 +1,6 @@
 """The shared store on MinIO."""
 
+import os
 import signal
 import subprocess
 import tempfile
@@ -7,12 +8,8 @@ from pathlib import Path
 
 import pytest
 from harness import Api
-from harness.machines import Machines
 from harness.store import Saver
-from servers import BUCKET, DOMAIN, PORT, Minio, unreliable_front
-
-# The tests' own end of the first bridge that Machines makes.
-BRIDGE_ADDRESS = "10.77.1.1"
+from servers import BRIDGE, BUCKET, DOMAIN, PORT, Minio, unreliable_front
 
 
 @pytest.fixture(scope="module")
@@ -24,7 +21,7 @@ def minio():
         (folder / "hosts").write_text(f"127.0.0.1 localhost {DOMAIN} {BUCKET}.{DOMAIN}\n")
         subprocess.run(["mount", "--bind", folder / "hosts", "/etc/hosts"], check=True)
         try:
-            with Minio(folder, [BRIDGE_ADDRESS]) as server:
+            with Minio(folder) as server:
                 yield server
         finally:
             subprocess.run(["umount", "/etc/hosts"], check=True)
@@ -75,15 +72,15 @@ def test_with_the_server_down_or_hung_sandboxes_run_and_saves_fail(minio, new_sa
 
     minio.process.send_signal(signal.SIGSTOP)
     try:
+        os.waitpid(minio.process.pid, os.WUNTRACED)
         saver.refused(503, f"the store at 127.0.0.1:{PORT}", "POST", f"/sandboxes/{running}/pause")
         saver.check(running)
-    finally:
         minio.stop()
-    try:
         saver.refused(503, "Connection refused", "POST", f"/sandboxes/{running}/snapshots", {})
         saver.refused(503, "Connection refused", "POST", f"/sandboxes/{stored}/resume", {})
         saver.check(running)
     finally:
+        minio.stop()
         minio.start()
     saver.resume(stored)
     saver.check(stored)
@@ -105,18 +102,19 @@ def test_a_wrong_setting_is_named_and_no_signature_is_shown(minio, new_cluster, 
     assert words in cluster.ctl("store", "status", check=False).stderr
 
 
-def test_a_node_with_no_settings_takes_over_from_one_that_is_drained(minio, pytestconfig, tmp_path):
-    option = pytestconfig.option
-    settings = minio.settings(endpoint=f"https://{BRIDGE_ADDRESS}:{PORT}")
-    with Machines(option.backend, option.sanitize) as machines:
-        machines.control.kill("scheduler")
-        machines.control.env |= {name: str(value) for name, value in settings.items()}
-        machines.control.up()
-        saver = Saver(machines.control, tmp_path)
-        saver.build()
-        box = saver.start()
-        (other,) = machines.add(other="node")
-        machines.control.ctl("node", "drain", "local")
-        assert other.sandbox_ids() == {box}
-        saver.check(box)
-        assert not (machines.home / "scheduler/store").exists()
+def test_a_node_with_no_settings_takes_over_from_one_that_is_drained(minio, new_machines, tmp_path):
+    machines = new_machines()
+    control = machines.control
+    with open(minio.folder / "hosts", "a") as hosts:
+        hosts.write(f"{control.address.rpartition('.')[0]}.1 {BRIDGE}\n")
+    control.kill("scheduler")
+    control.env |= minio.settings(endpoint=f"https://{BRIDGE}:{PORT}")
+    control.up()
+    saver = Saver(control, tmp_path)
+    saver.build()
+    box = saver.start()
+    (other,) = machines.add(other="node")
+    control.ctl("node", "drain", "local")
+    assert other.sandbox_ids() == {box}
+    saver.check(box)
+    assert not any(control.home.glob("scheduler/store/*/??"))
