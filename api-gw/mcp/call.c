@@ -41,9 +41,7 @@ const char *call_text(const struct call *call, const char *name)
 
 static void describe_refusal(struct http_client *client, int status, struct error *err)
 {
-    enum error_code code = ERROR_CODE_COUNT - 1;
-    while (code > ERROR_INTERNAL && (error_http_status(code) != status || status == 500))
-        code--;
+    enum error_code code = status == 503 ? ERROR_UNAVAILABLE : ERROR_INVALID;
     auto_free char *text = http_client_read_all(client, REFUSAL_MAX, NULL, NULL);
     auto_json json_t *body = text ? json_loads(text, 0, NULL) : NULL;
     const char *message = body ? json_get_text(body, "message") : text;

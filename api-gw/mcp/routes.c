@@ -29,6 +29,7 @@ struct post {
         REPLY_EVENTS
     } reply;
     bool is_batch;
+    bool has_place; /* among the calls in progress */
     /* The message whose tool is running, if any. */
     const struct decision *decision;
     struct call call;
@@ -117,18 +118,22 @@ static void cancel(const struct api_request *request, const json_t *id)
     }
 }
 
-static bool check_room(const char *team, struct error *err)
+static bool take_place(struct post *taker, struct error *err)
 {
+    if (taker->has_place)
+        return true;
+    const char *team = taker->request->team;
     int64_t all = 0, own = 0;
     const struct post *post;
     LIST_FOREACH (post, &posts, link) {
-        all += post->decision != NULL;
-        own += post->decision && text_equal(post->request->team, team);
+        all += post->has_place;
+        own += post->has_place && text_equal(post->request->team, team);
     }
     if (own >= mcp_settings.max_team_calls)
         return error_set(err, ERROR_QUOTA, "team %s already has %jd MCP calls in progress", team,
                          (intmax_t)own);
-    return all < mcp_settings.max_calls ||
+    taker->has_place = all < mcp_settings.max_calls;
+    return taker->has_place ||
            error_set(err, ERROR_UNAVAILABLE, "the gateway already has %jd MCP calls in progress",
                      (intmax_t)all);
 }
@@ -162,7 +167,7 @@ static json_t *respond(struct post *post, json_t *message, int *status)
     if (!decision.tool)
         return decision.reply;
     struct error err;
-    if (!check_room(post->request->team, &err))
+    if (!take_place(post, &err))
         return protocol_error(decision.id, error_http_status(err.code), err.message);
     audit_call(post->request, message, &decision);
     return await_tool(post, &decision);
@@ -190,6 +195,10 @@ static json_t *respond_to_batch(struct post *post, const json_t *batch)
 static bool serve_post(struct post *post, struct error *err)
 {
     struct api_request *request = post->request;
+    /* A short message, such as a cancellation, gets through when there is no place left. */
+    int64_t length = http_request(request->http)->length;
+    if ((length == HTTP_LENGTH_UNKNOWN || length > API_BODY_MAX) && !take_place(post, err))
+        return false;
     size_t size;
     auto_free char *text = http_read_all(request->http, MESSAGE_MAX, &size, err);
     if (!text)

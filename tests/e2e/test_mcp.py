@@ -289,4 +289,6 @@ def test_settings_for_a_remote_proxy_origins_and_limits(new_cluster):
         wait_until(lambda: "begun" in cluster.ctl("sandbox", "exec", *box.values(), "ls").stdout)
         with pytest.raises(MCPError, match="already has 1 MCP calls"):
             tools.call("list_sandboxes")
+        assert cluster.api("POST", "/mcp", content=b" " * (2 << 20)).status_code == 429
+        assert cluster.api("POST", "/mcp", json=message("ping")).status_code == 200
         cluster.ctl("sandbox", "kill", *box.values())
