@@ -166,9 +166,12 @@ static bool seal_file(struct sealing *job, const char *name, struct error *err)
     Cube__StoredFile file = CUBE__STORED_FILE__INIT;
     file.name = (char *)name;
     struct stat status;
-    if (!disk_checksum(path, &file.checksum, err) || !file_sync(path, err))
+    auto_close int fd = open(path, O_RDONLY | O_CLOEXEC);
+    /* There are dozens, and syncs that find the data written share one commit of the journal. */
+    (void)sync_file_range(fd, 0, 0, SYNC_FILE_RANGE_WRITE);
+    if (!disk_checksum(path, &file.checksum, err))
         return false;
-    if (stat(path, &status) == 0 && status.st_nlink == 1)
+    if (fstat(fd, &status) == 0 && status.st_nlink == 1)
         job->size += (uint64_t)status.st_size;
     array_append(job->record->files, job->record->n_files, message_copy(&file));
     return true;
@@ -185,6 +188,11 @@ static bool seal_work(void *argument, struct error *err)
     for (struct dirent *entry; (entry = readdir(listing));)
         if (is_ours(entry->d_name) && !seal_file(job, entry->d_name, err))
             return false;
+    for (size_t i = 0; i < job->record->n_files; i++) {
+        auto_free char *path = path_in(job->folder, job->record->files[i]->name);
+        if (!file_sync(path, err))
+            return false;
+    }
     return true;
 }
 

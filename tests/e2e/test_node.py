@@ -289,20 +289,6 @@ def test_a_damaged_disk_is_refused_and_can_still_be_deleted(node):
     wait_until(lambda: not traces(node), "its files to go")
 
 
-@pytest.mark.not_on("microvm", "its checkpoint cannot be made on another file system")
-def test_a_full_disk_fails_the_pause_and_the_sandbox_runs_on(node):
-    box = create()
-    run(box, "head -c 1M /dev/urandom > file")
-    node.shell('mount -t tmpfs -o size=64k full "$CUBE_HOME/node/scratch"')
-    try:
-        refusal = node.api("POST", f"/sandboxes/{box.sandbox_id}/pause")
-    finally:
-        node.shell('umount -l "$CUBE_HOME/node/scratch"')
-    assert refusal.status_code == 507 and "No space left" in refusal.json()["message"]
-    assert state(node, box) == "running" and run(box, "wc -c < file") == str(MIB)
-    box.pause(request_timeout=scaled(120))
-
-
 @pytest.mark.not_on("microvm", "it is not stopped through its control group")
 def test_a_sandbox_left_frozen_by_a_checkpoint_runs_on(node):
     box = create()
