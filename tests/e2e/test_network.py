@@ -434,7 +434,9 @@ def test_an_uplink_with_a_small_mtu_carries_large_transfers(make):
         with offloads_off(*BOTH_ENDS):
             transfers_whole(box)
             # The first is too big and teaches the guest, which must understand the ICMP error.
-            assert "too long" in box.probe(f"udp('{WEB}', size=1460)")[0]
+            # gVisor does not pass that on to a UDP socket.
+            if box.cluster.backend != "gvisor":
+                assert "too long" in box.probe(f"udp('{WEB}', size=1460)")[0]
     finally:
         run(f"ip link set {UPLINK} mtu 1500")
 
