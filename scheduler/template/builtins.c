@@ -9,6 +9,7 @@
 #include "scheduler/node/registry.h"
 
 struct seen {
+    char *name;
     Cube__TemplateManifest *manifest;
     int64_t at;
 };
@@ -28,6 +29,17 @@ Cube__TemplateManifest *builtins_load(const char *name, int64_t *made_at, struct
     return seen ? message_copy(seen->manifest) : manifest;
 }
 
+void builtins_each(void (*visit)(const char *name, void *context), void *context)
+{
+    builtin_each(visit, context);
+    const struct seen *seen;
+    table_foreach (seen, &seen_on_nodes) {
+        auto_message Cube__TemplateManifest *here = builtin_load(seen->name, NULL, NULL);
+        if (!here)
+            visit(seen->name, context);
+    }
+}
+
 bool builtins_make(const char *reference, struct error *err)
 {
     auto_free char *name = xstrdup(reference);
@@ -38,7 +50,7 @@ bool builtins_make(const char *reference, struct error *err)
     struct error cause;
     /* The same one for as long as it answers, or a client that waits would set them all to work. */
     static const char *maker;
-    const char *node = maker = maker ? maker : node_choose(&cause);
+    const char *node = maker = maker ? maker : node_choose(err);
     if (!node)
         return false;
 
@@ -54,7 +66,7 @@ bool builtins_make(const char *reference, struct error *err)
         return false;
     }
     if (manifest->resources && !table_get(&seen_on_nodes, name)) {
-        struct seen seen = {take_pointer(&manifest), clock_wall_ms()};
+        struct seen seen = {xstrdup(name), take_pointer(&manifest), clock_wall_ms()};
         table_put(&seen_on_nodes, name, xmemdup(&seen, sizeof seen));
     }
     return true;

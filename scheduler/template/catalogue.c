@@ -8,6 +8,7 @@
 #include "common/loop/task.h"
 #include "scheduler/store/store.h"
 #include "scheduler/template/builds.h"
+#include "scheduler/template/builtins.h"
 #include "scheduler/template/listing.h"
 #include "scheduler/template/retention.h"
 #include "scheduler/template/upload.h"
@@ -114,7 +115,7 @@ static bool handle_list(struct rpc_call *call, const void *message, void *contex
     while (store_next(&rows))
         add_name(store_text(&rows, 0), &names);
     bool listed = store_done(&rows, err);
-    builtin_each(add_name, &names);
+    builtins_each(add_name, &names);
 
     Cube__TemplateList empty = CUBE__TEMPLATE_LIST__INIT;
     auto_message Cube__TemplateList *list = message_copy(&empty);

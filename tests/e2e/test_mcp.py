@@ -292,3 +292,22 @@ def test_settings_for_a_remote_proxy_origins_and_limits(new_cluster):
         assert cluster.api("POST", "/mcp", content=b" " * (2 << 20)).status_code == 429
         assert cluster.api("POST", "/mcp", json=message("ping")).status_code == 200
         cluster.ctl("sandbox", "kill", *box.values())
+
+
+@pytest.mark.slow
+@pytest.mark.only("container", "a microVM is restored with its ready command done")
+def test_a_cancelled_create_leaves_no_sandbox(new_cluster, tmp_path):
+    cluster = new_cluster(CUBE_NODE_POOL=0)
+    (tmp_path / "Dockerfile").write_text("FROM template:base\nHEALTHCHECK CMD sleep 10\n")
+    cluster.ctl("template", "build", "slow", tmp_path)
+    beats = []
+
+    async def on_progress(progress, total, text):
+        beats.append(progress)
+
+    with connect(cluster) as tools:
+        call = tools.begin("create_sandbox", on_progress, template="slow")
+        wait_until(lambda: beats)
+        call.cancel()
+        wait_until(lambda: '"DELETE"' in cluster.api("GET", "/audit?limit=1").text)
+        assert tools.data("list_sandboxes") == {"sandboxes": []}

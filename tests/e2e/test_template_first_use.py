@@ -6,8 +6,9 @@ import subprocess
 import pytest
 from e2b import Sandbox, ServiceBusyException
 from harness import Api, scaled, wait_until
+from harness.mcp import connect
 
-pytestmark = pytest.mark.only("container", "the test holds a lock in the node's unmade_cache")
+pytestmark = pytest.mark.only("container", "the test holds a lock in the node's cache")
 
 NAME = "code-interpreter-v1"
 
@@ -51,3 +52,33 @@ def test_a_making_that_fails_says_why_and_leaves_nothing(unmade_cache, new_clust
 def test_the_operator_can_turn_making_off(unmade_cache, new_cluster):
     api = Api(new_cluster(CUBE_CACHE=unmade_cache, CUBE_BUILD_MAKE_BUILTINS="off"))
     api.refused(403, "make_builtins is off", "POST", "/v2/sandboxes", {"templateID": NAME})
+
+
+@pytest.mark.slow
+def test_an_mcp_client_waits_with_progress(unmade_cache, new_cluster):
+    cluster, notes = new_cluster(CUBE_CACHE=unmade_cache, CUBE_NODE_POOL=0), []
+
+    async def on_progress(progress, total, text):
+        notes.append(text or "")
+
+    with connect(cluster) as tools:
+        with open(unmade_cache / f"templates/.{NAME}.lock", "w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            call = tools.begin("create_sandbox", on_progress, template=NAME)
+            wait_until(lambda: "is being made" in "".join(notes))
+        assert call.result().structured_content["template"] == NAME
+
+
+@pytest.mark.slow
+def test_a_scheduler_with_no_cache_of_its_own_learns_of_built_ins_from_a_node(
+    unmade_cache, new_cluster
+):
+    cluster = new_cluster()
+    cluster.kill("scheduler")
+    (unmade_cache / "empty/templates").mkdir(parents=True)
+    cluster.env["CUBE_CACHE"] = str(unmade_cache / "empty")
+    cluster.up()
+    api = Api(cluster)
+    assert api.state(api.create()) == "running"
+    assert [row["templateID"] for row in api.call("GET", "/templates")] == ["base"]
+    assert not list(unmade_cache.glob("empty/templates/*"))
