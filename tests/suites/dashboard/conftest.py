@@ -90,7 +90,9 @@ def browser():
 
 @pytest.fixture
 def new_dashboard(browser):
-    with browser.new_context(viewport={"width": 1280, "height": 760}) as context:
+    # The clusters' certificates are from authorities of their own.
+    options = {"viewport": {"width": 1280, "height": 760}, "ignore_https_errors": True}
+    with browser.new_context(**options) as context:
         context.set_default_timeout(scaled(30) * 1000)
         opened = []
 

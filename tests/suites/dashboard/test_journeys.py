@@ -95,6 +95,16 @@ def test_the_shell_follows_the_window_and_outlasts_a_reload(dashboard, team):
     assert dashboard.problems == []
 
 
+def test_over_https_sandboxes_are_reached_over_https(dashboard, team):
+    box, port = team.create(), dashboard.cluster.port
+    dashboard.url = f"https://localhost:{port + 2}/dashboard/"
+    with dashboard.page.expect_request("**/process.Process/Start") as started:
+        dashboard.sign_in(team.key, f"sandboxes/{box}")
+    assert started.value.url.startswith(f"https://49983-{box}.cubicle.localhost:{port + 3}/")
+    dashboard.type("seq 100000; echo flood-$?", "flood-0")
+    assert dashboard.problems == []
+
+
 def test_one_sandboxs_tabs_and_its_tree(dashboard, team):
     page = dashboard.page
     box = team.create(allow_internet_access=False, metadata={"job": "nightly-eval"})
