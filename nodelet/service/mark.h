@@ -4,6 +4,8 @@
 
 #include "proto/node.pb-c.h"
 
+/* After the sandboxes are recovered. A node that has some under a new name shows a mark that no
+ * scheduler knows. */
 void mark_load(void);
 /* NULL if there is none yet. To read until the next mark_take. */
 Cube__HistoryMark *mark_current(void);

@@ -129,6 +129,27 @@ def test_a_node_keeps_what_an_older_database_does_not_list(new_cluster, tmp_path
     wait_until(lambda: not on_node(cluster, later) and not on_node(cluster, snapshot))
 
 
+@pytest.mark.on_host
+def test_a_renamed_node_keeps_its_sandboxes(new_cluster):
+    cluster = new_cluster(CUBE_NODE_POOL="0")
+    api = Api(cluster)
+    paused = api.create()
+    api.call("POST", f"/sandboxes/{paused}/pause")
+
+    def rename(name):
+        cluster.kill("nodelet")
+        cluster.env["CUBE_NODE_ID"] = name
+        cluster.up()
+        wait_until(lambda: cluster.api("GET", f"/nodes/{name}").json().get("held"), "the hold")
+        # It is written once the first heartbeat has been answered.
+        wait_until(lambda: (cluster.home / "node/name").read_text() == name)
+        assert on_node(cluster, paused)
+
+    rename("other")
+    rename("local")
+    assert attach(api, paused).is_running()
+
+
 def test_a_sandbox_killed_while_its_node_is_down_ends_when_it_returns(api, small):
     running, paused = api.create(), api.create()
     api.call("POST", f"/sandboxes/{paused}/pause")
