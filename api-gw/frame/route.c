@@ -51,6 +51,24 @@ static const struct api_route *find_route(struct http_exchange *exchange, char *
     return best && http_match(exchange, best->path) ? best : NULL;
 }
 
+static size_t count_values(json_t *value)
+{
+    size_t count = 1;
+    for (size_t i = 0; i < json_array_size(value); i++)
+        count += count_values(json_array_get(value, i));
+    const char *key;
+    json_t *member;
+    json_object_foreach (value, key, member)
+        count += count_values(member);
+    return count;
+}
+
+bool api_check_values(json_t *body, struct error *err)
+{
+    return count_values(body) <= API_VALUES_MAX ||
+           error_set(err, ERROR_TOO_LARGE, "the body has more than %d JSON values", API_VALUES_MAX);
+}
+
 static bool admit_and_handle(struct api_request *request, struct identity *caller,
                              struct error *err)
 {
@@ -60,7 +78,7 @@ static bool admit_and_handle(struct api_request *request, struct identity *calle
     request->access = caller->access;
     if (route->body == API_JSON) {
         request->body = http_read_json(request->http, API_BODY_MAX, err);
-        if (!request->body)
+        if (!request->body || !api_check_values(request->body, err))
             return false;
         if (!json_is_object(request->body))
             return error_set(err, ERROR_INVALID, "the body must be a JSON object");

@@ -22,7 +22,9 @@ enum api_body {
 };
 
 enum {
-    API_BODY_MAX = 1 << 20
+    API_BODY_MAX = 1 << 20,
+    /* Each takes some forty times its shortest text, for as long as its request lasts. */
+    API_VALUES_MAX = 65536,
 };
 
 struct api_request {
@@ -81,3 +83,6 @@ json_t *api_error_json(const struct error *err);
 /* rpc_call on the scheduler. */
 bool api_call(const ProtobufCServiceDescriptor *service, const char *method, const void *message,
               void *reply, const struct rpc_options *options, struct error *err);
+
+/* For a route that parses its own body: ERROR_TOO_LARGE if it has over API_VALUES_MAX values. */
+bool api_check_values(json_t *body, struct error *err);

@@ -208,6 +208,8 @@ static bool serve_post(struct post *post, struct error *err)
     if (!body)
         return api_reply(request, 400, protocol_error(NULL, RPC_PARSE_ERROR, failure.text));
 
+    if (!api_check_values(body, err))
+        return false;
     int status = 200;
     auto_json json_t *response =
         is_batch(request, body) ? respond_to_batch(post, body) : respond(post, body, &status);

@@ -263,6 +263,12 @@ def test_http_follows_the_specification(cluster):
     assert [cluster.api(verb, "/mcp").status_code for verb in ("GET", "DELETE")] == [405, 405]
 
 
+@pytest.mark.parametrize("path", ["/mcp", "/v2/sandboxes"])
+def test_a_body_of_very_many_values_is_refused(cluster, path):
+    reply = cluster.api("POST", path, json=message("ping", junk=[[]] * 70000))
+    assert reply.status_code == 413 and "65536 JSON values" in reply.text
+
+
 @pytest.mark.slow
 def test_settings_for_a_remote_proxy_origins_and_limits(new_cluster):
     cluster = new_cluster(CUBE_MCP_ORIGINS="https://app.test", CUBE_MCP_MAX_TEAM_CALLS=1)
