@@ -20,6 +20,7 @@
 enum {
     RECEIVERS = 8,
     CALLS_MAX = 8192,
+    CALLS_RESERVED = 4096,
     KEY_LENGTH_MAX = 1024,
     ENVELOPE_ROOM = 4096
 };
@@ -142,8 +143,10 @@ static bool admit(const struct rpc_call *call, struct error *err)
     if (strlen(call->request->idempotency_key) > KEY_LENGTH_MAX)
         return error_set(err, ERROR_INVALID, "the idempotency key is over %d bytes",
                          KEY_LENGTH_MAX);
-    return call->server->running < CALLS_MAX ||
-           error_set(err, ERROR_UNAVAILABLE, "%d calls are already in progress", CALLS_MAX);
+    /* Clients' calls must not crowd out heartbeats, or every node would be taken for lost. */
+    size_t limit = CALLS_MAX + (role & (PEER_GATEWAY | PEER_PROXY) ? 0 : CALLS_RESERVED);
+    return call->server->running < limit ||
+           error_set(err, ERROR_UNAVAILABLE, "%zu calls are already in progress", limit);
 }
 
 /* Gateways act for the same clients, so a repeat may come through another. Others' keys are their

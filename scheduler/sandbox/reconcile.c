@@ -32,6 +32,9 @@ static struct table index_sandboxes(const Cube__NodeReport *report)
 
 static bool states_agree(const struct record *record, const Cube__NodeSandbox *actual)
 {
+    /* A move holds the lock to its end, so one that can be repaired failed to store that end. */
+    if (record->sandbox->moving)
+        return false;
     /* Frozen processes do not outlive their host. */
     if (actual && record->sandbox->saved == CUBE__SAVED_STATE__SAVED_STATE_FROZEN &&
         !actual->memory_kept)
