@@ -94,13 +94,25 @@ static bool check_home(bool replace, struct error *err)
     return folder_make(paths_home(), 0711, err);
 }
 
-/* With no history, the scheduler holds every node that has something which the database lacks. */
+/* The database of an earlier release may not have the table. */
+static bool change_table(sqlite3 *database, const char *table, const char *statement)
+{
+    int found =
+        sqlite3_table_column_metadata(database, NULL, table, NULL, NULL, NULL, NULL, NULL, NULL);
+    return found == SQLITE_ERROR ||
+           sqlite3_exec(database, statement, NULL, NULL, NULL) == SQLITE_OK;
+}
+
+/* With no history, the scheduler holds every node that has something which the database lacks. The
+ * store may have collected what it had, so no node's copy is dropped until that has been checked.
+ */
 static bool forget_history(const char *staged, struct error *err)
 {
     auto_free char *path = xasprintf("%s/" BUNDLE_DATABASE, staged);
     sqlite3 *database;
     bool ok = sqlite3_open_v2(path, &database, SQLITE_OPEN_READWRITE, NULL) == SQLITE_OK &&
-              sqlite3_exec(database, "DELETE FROM history", NULL, NULL, NULL) == SQLITE_OK;
+              change_table(database, "history", "DELETE FROM history") &&
+              change_table(database, "bundles", "UPDATE bundles SET sent = 0");
     if (!ok)
         error_format(err, ERROR_CORRUPT, "the backup's database: %s", sqlite3_errmsg(database));
     sqlite3_close(database);

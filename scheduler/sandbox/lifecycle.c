@@ -177,10 +177,14 @@ void lifecycle_expire(struct record *record)
     if (node_is_awaited(record->sandbox->node))
         return;
     const Cube__Lifecycle *lifecycle = record->sandbox->lifecycle;
+    bool pauses = lifecycle->auto_pause && !record_is_paused(record);
+    /* A restored record may lack the call that gave the sandbox more time. */
+    const char *node = record->sandbox->node;
+    if (!pauses && record_is_as_loaded(record) && node_is_heard(node) && node_is_held(node))
+        return;
     struct error err;
-    bool ok = lifecycle->auto_pause && !record_is_paused(record)
-                  ? lifecycle_pause(record, lifecycle->files_only, &err)
-                  : lifecycle_kill(record, &err);
+    bool ok = pauses ? lifecycle_pause(record, lifecycle->files_only, &err)
+                     : lifecycle_kill(record, &err);
     if (!ok)
         log_warn("sandbox %s is past its deadline: %s", record->sandbox->spec->id, err.message);
 }

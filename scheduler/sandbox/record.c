@@ -20,7 +20,7 @@ static const char *const schema[] = {
 };
 
 static struct table by_id, by_key;
-static uint64_t revision;
+static uint64_t revision, loaded_revision;
 static void (*due_handler)(struct record *record);
 
 static char *repeat_key(const char *team, const char *key)
@@ -140,6 +140,7 @@ bool records_start(void (*on_due)(struct record *record), struct error *err)
                              store_text(&rows, 0));
         enter(take_pointer(&sandbox));
     }
+    loaded_revision = revision;
     return store_done(&rows, err);
 }
 
@@ -257,6 +258,11 @@ bool record_remove(struct record *record, struct error *err)
 const struct table *record_table(void)
 {
     return &by_id;
+}
+
+bool record_is_as_loaded(const struct record *record)
+{
+    return record->revision <= loaded_revision;
 }
 
 uint64_t record_revision(void)

@@ -93,3 +93,5 @@ void record_reserve(struct record *record);
 const struct table *record_table(void);
 /* Counts the saves of this run of the scheduler. */
 uint64_t record_revision(void);
+/* Whether this run has yet to save it. */
+bool record_is_as_loaded(const struct record *record);

@@ -116,10 +116,12 @@ static void sweep_locked(const char *node)
     }
 }
 
+/* In a restored database, a nameless row may be of a volume that was about to get its name. */
 static void sweep(const char *node)
 {
     task_mutex_hold(&changing);
-    sweep_locked(node);
+    if (!node_is_held(node))
+        sweep_locked(node);
 }
 
 static bool admit(const Cube__Volume *volume, struct error *err)

@@ -2,14 +2,18 @@
 
 import io
 import json
+import os
 import shutil
+import sqlite3
 import subprocess
 import tarfile
+import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
-from harness import Api, wait_until
+from harness import Api, scaled, wait_until
 
 pytestmark = pytest.mark.on_host
 
@@ -79,6 +83,67 @@ def test_a_restore_destroys_neither_the_present_database_nor_later_sandboxes(clu
     assert team.state(later) is None and (cluster.home / "node/sandboxes" / later).exists()
     cluster.ctl("node", "prune", "local")
     wait_until(lambda: not (cluster.home / "node/sandboxes" / later).exists())
+
+
+def restore(cluster, file):
+    cluster.ctl("restore", file, "--replace")
+    cluster.up()
+    wait_until(lambda: Api(cluster).call("GET", "/nodes/local")["held"])
+
+
+@pytest.mark.slow
+def test_a_deadline_from_before_a_restore_waits_for_the_prune(cluster, tmp_path):
+    team, file = Api(cluster).new_team(), tmp_path / "backup"
+    older = team.create(timeout=scaled(10))
+    cluster.kill("scheduler")
+    cluster.ctl("backup", file)
+    restore(cluster, file)
+    # One that is made now is due after that, and after the retry 5 s later.
+    fresh = team.create(timeout=scaled(10) + 6)
+    wait_until(lambda: team.state(fresh) is None)
+    assert team.state(older) == "running"
+    cluster.ctl("node", "prune", "local")
+    wait_until(lambda: team.state(older) is None)
+
+
+@pytest.mark.slow
+def test_a_restore_does_not_drop_the_copy_of_what_the_store_has_collected(new_cluster, tmp_path):
+    with tempfile.TemporaryDirectory() as folder:
+        os.chmod(folder, 0o777)
+        cluster = new_cluster(
+            CUBE_NODE_POOL="0", CUBE_STORE_FOLDER=folder, CUBE_STORE_KEEP_SECONDS="0"
+        )
+        api, file = Api(cluster), tmp_path / "backup"
+        box = api.create()
+
+        def write_and_pause(text):
+            cluster.ctl("sandbox", "exec", box, "--", "sh", "-c", f"echo {text} >note")
+            api.call("POST", f"/sandboxes/{box}/pause", {"memory": False})
+
+        write_and_pause("first")
+        cluster.ctl("backup", file)
+        api.call("POST", f"/sandboxes/{box}/resume", {"timeout": 3600})
+        write_and_pause("second")
+        cluster.ctl("store", "tidy")
+
+        cluster.env["CUBE_STORE_NODE_CACHE"] = "0"
+        cluster.kill("scheduler")
+        restore(cluster, file)
+        cluster.ctl("node", "prune", "local")
+        cluster.ctl("store", "tidy")
+        assert not (cluster.home / "node/sandboxes" / box).exists()
+        api.call("POST", f"/sandboxes/{box}/resume", {"timeout": 3600})
+        assert cluster.ctl("sandbox", "exec", box, "--", "cat", "note").stdout == "second\n"
+
+
+def test_the_database_of_an_earlier_release_can_be_restored(cluster, tmp_path):
+    old, new, file = tmp_path / "old", tmp_path / "new", tmp_path / "backup"
+    (old / "scheduler").mkdir(parents=True)
+    with closing(sqlite3.connect(old / "scheduler/cubicle.db")) as database:
+        database.execute("CREATE TABLE teams (name TEXT)")
+    cluster.ctl("backup", file, env={"CUBE_HOME": str(old)})
+    cluster.ctl("restore", file, env={"CUBE_HOME": str(new)})
+    assert (new / "scheduler/cubicle.db").exists()
 
 
 def repack(file, change):
