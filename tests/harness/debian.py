@@ -49,6 +49,7 @@ def _own_cgroups():
     """The folder of each hierarchy in which the test may make groups."""
     top = Path("/sys/fs/cgroup")
     if (top / "cgroup.controllers").exists():
+        (top / "cgroup.subtree_control").write_text("+cpu +memory +pids")
         return [top]
     rows = [line.split(":", 2) for line in Path("/proc/self/cgroup").read_text().splitlines()]
     folders = [top / (name.removeprefix("name=") or "unified") / own[1:] for _, name, own in rows]
@@ -113,9 +114,10 @@ class DebianMachine:
                 if (group / name).exists():
                     (group / name).write_text((group.parent / name).read_text())
         command = ["nsenter", f"--net=/run/netns/{self.name}", "unshare", "--mount", "--pid"]
-        command += ["--uts", "--ipc", "--cgroup", "--fork", "--kill-child", *_CONFINE]
-        command += [Path(__file__).with_name("debian-boot"), self._folder, self.name]
-        self._process = subprocess.Popen(self._in_cgroups(command), stdin=subprocess.DEVNULL)
+        command += ["--uts", "--ipc", "--fork", "--kill-child"]
+        boot = [Path(__file__).with_name("debian-boot"), self._folder, self.name]
+        command += self._in_cgroups(["unshare", "--cgroup", *_CONFINE, *boot])
+        self._process = subprocess.Popen(command, stdin=subprocess.DEVNULL)
         children = Path(f"/proc/{self._process.pid}/task/{self._process.pid}/children")
 
         def systemd_pid():
