@@ -5,6 +5,7 @@
 
 #include "common/base/alloc.h"
 #include "common/base/log.h"
+#include "common/config/layout.h"
 #include "common/config/paths.h"
 #include "common/loop/stream.h"
 
@@ -162,7 +163,7 @@ bool cluster_stream_serve(const char *name, unsigned roles, cluster_stream_handl
 {
     auto_free char *path = paths_in_home("run/%s.sock", name);
     int listener = stream_listen(path, err);
-    if (listener < 0)
+    if (listener < 0 || !layout_apply(path, err))
         return false;
     struct service *service = xmemdup(&(struct service){handle, context}, sizeof(*service));
     stream_serve(listener, serve_local, service);

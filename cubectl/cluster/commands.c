@@ -121,7 +121,8 @@ static bool start_services(struct error *err)
 {
     if (cluster_runs("cube-nodelet") && !daemon_running("cube-nodelet") && !prepare_guest(err))
         return false;
-    if (!credentials_prepare(config_peek("api", "domain"), err))
+    if (!credentials_prepare(config_peek("api", "domain"), err) ||
+        (systemd_manages_home() && !systemd_start_all(err)))
         return false;
     for (size_t i = 0; i < SERVICE_COUNT; i++)
         if (is_built(programs[i]) && cluster_runs(programs[i]) && !daemon_running(programs[i]) &&

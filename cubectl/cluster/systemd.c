@@ -20,10 +20,13 @@ bool systemd_starts_at_boot(void)
     return SYSTEMCTL(NULL, NULL, "is-enabled", TARGET);
 }
 
+bool systemd_start_all(struct error *err)
+{
+    return SYSTEMCTL(NULL, err, "enable", "--now", "--no-reload", TARGET);
+}
+
 bool systemd_start(const char *program, struct error *err)
 {
-    if (!SYSTEMCTL(NULL, err, "enable", "--now", "--no-reload", TARGET))
-        return false;
     if (SYSTEMCTL(NULL, NULL, "start", program))
         return true;
     auto_free char *cause = NULL;

@@ -8,7 +8,9 @@
 bool systemd_manages_home(void);
 bool systemd_starts_at_boot(void);
 
-/* Returns once the daemon serves. From then on the cluster also starts at boot. */
+/* Starts the daemons, now and at boot. One that fails does not fail this. */
+bool systemd_start_all(struct error *err);
+/* Returns once the daemon serves, or with the reason why it does not. */
 bool systemd_start(const char *program, struct error *err);
 /* Stops all the daemons, and keeps them from starting at boot. */
 bool systemd_stop_all(struct error *err);

@@ -89,3 +89,12 @@ def test_in_a_home_that_only_root_can_reach_they_stay_root_and_say_so(backend, t
         assert identity(cluster, "api")["Uid"][0] == "0"
         assert f"running as root, since other users cannot enter {tmp_path}" in cluster.log("api")
         assert "cube-scheduler runs as root" in cluster.ctl("doctor").stdout
+
+
+def test_a_nodelet_that_restarts_alone_gives_out_its_sockets(new_cluster):
+    cluster = new_cluster()
+    sockets = [cluster.home / name for name in SOCKETS]
+    before = [(path.stat().st_gid, path.stat().st_mode) for path in sockets]
+    cluster.kill("nodelet")
+    cluster.up()
+    assert [(path.stat().st_gid, path.stat().st_mode) for path in sockets] == before

@@ -201,7 +201,10 @@ def test_a_cluster_that_was_taken_down_stays_down(machine):
     machine.run("cubectl down")
     machine.reboot()
     assert pids(machine) == {}
+    machine.run("systemctl start cubicle.target")
     assert findings(machine)["boot"]["status"] == "warning"
+    machine.run("cubectl up")
+    assert findings(machine)["boot"]["status"] == "ok"
 
 
 def test_remove_keeps_the_data_and_purge_leaves_nothing(new_machine):
