@@ -3,6 +3,7 @@
 #include <sys/socket.h>
 
 #include "api-gw/frame/route.h"
+#include "api-gw/mcp/parse.h"
 #include "api-gw/mcp/proxy.h"
 #include "common/base/alloc.h"
 #include "common/base/clock.h"
@@ -74,8 +75,8 @@ static const struct http_response *send_request(struct http_client *client,
 static bool read_json(struct http_client *client, json_t **reply, struct error *err)
 {
     auto_free char *text = http_client_read_all(client, REPLY_MAX, NULL, err);
-    return text && (!reply || (*reply = json_loads(text, 0, NULL)) ||
-                    error_set(err, ERROR_INTERNAL, "the reply is not JSON"));
+    return text && (!reply || (*reply = parse_bounded(text, 0, err)) ||
+                    error_prefix(err, "read the reply"));
 }
 
 /* A connection to our own API, on behalf of a client at `peer`. */

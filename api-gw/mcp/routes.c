@@ -2,6 +2,7 @@
 
 #include "api-gw/frame/audit.h"
 #include "api-gw/frame/route.h"
+#include "api-gw/mcp/parse.h"
 #include "api-gw/mcp/protocol.h"
 #include "api-gw/mcp/settings.h"
 #include "common/base/alloc.h"
@@ -203,6 +204,9 @@ static bool serve_post(struct post *post, struct error *err)
     auto_free char *text = http_read_all(request->http, MESSAGE_MAX, &size, err);
     if (!text)
         return false;
+    if (parse_weight(text, size) > 2 * (size_t)API_VALUES_MAX)
+        return error_set(err, ERROR_TOO_LARGE, "the body has more than %d JSON values",
+                         API_VALUES_MAX);
     json_error_t failure;
     auto_json json_t *body = json_loadb(text, size, JSON_DECODE_ANY, &failure);
     if (!body)

@@ -1,12 +1,12 @@
 #include "cubectl/sandbox/exec.h"
 
-#include <arpa/inet.h>
 #include <signal.h>
 #include <string.h>
 
 #include "common/base/alloc.h"
 #include "common/base/encoding.h"
 #include "common/base/file.h"
+#include "common/http/envelope.h"
 #include "common/loop/loop.h"
 #include "cubectl/sandbox/console.h"
 #include "cubectl/sandbox/envd.h"
@@ -15,8 +15,6 @@
 #define SERVICE "/process.Process/"
 
 enum {
-    ENVELOPE_HEADER_SIZE = 5,
-    END_OF_STREAM = 2,
     INPUT_PIECE_SIZE = 16 << 10,
     CONTROL_D = 4,
 };
@@ -114,35 +112,16 @@ static bool take_event(struct session *session, const json_t *event, struct erro
            copy_output(data, "stderr", STDERR_FILENO, err);
 }
 
-static bool read_exactly(struct session *session, void *data, size_t size, struct error *err)
-{
-    for (size_t done = 0; done < size;) {
-        ssize_t count = http_client_read(session->events, (char *)data + done, size - done, err);
-        if (count <= 0)
-            return error_set(err, ERROR_UNAVAILABLE,
-                             "the sandbox, or the connection to it, ended before the command");
-        done += (size_t)count;
-    }
-    return true;
-}
-
 static bool follow(struct session *session, struct error *err)
 {
     while (!session->ended) {
-        uint8_t header[ENVELOPE_HEADER_SIZE];
-        uint32_t length;
-        if (!read_exactly(session, header, sizeof(header), err))
+        bool last;
+        auto_free char *text = envelope_read(session->events, EVENT_MAX, &last, err);
+        if (!text)
             return false;
-        memcpy(&length, header + 1, sizeof(length));
-        length = ntohl(length);
-        if (length > EVENT_MAX)
-            return error_set(err, ERROR_TOO_LARGE, "the sandbox sent an event of %u bytes", length);
-        auto_free char *text = xmalloc(length);
-        if (!read_exactly(session, text, length, err))
-            return false;
-        auto_json json_t *message = json_loadb(text, length, 0, NULL);
+        auto_json json_t *message = json_loads(text, 0, NULL);
         const char *cause = json_get_text(json_object_get(message, "error"), "message");
-        if (header[0] & END_OF_STREAM)
+        if (last)
             return error_set(err, ERROR_INTERNAL, "%s", *cause ? cause : "the command has no end");
         if (!take_event(session, json_object_get(message, "event"), err))
             return false;
@@ -170,14 +149,10 @@ static bool follow_until_signal(struct session *session, struct error *err)
 
 static bool start(struct session *session, struct error *err)
 {
-    size_t size = json_dumpb(session->request, NULL, 0, JSON_COMPACT);
-    size_t whole = ENVELOPE_HEADER_SIZE + size;
-    auto_free char *envelope = xcalloc(whole, 1);
-    uint32_t length = htonl((uint32_t)size);
-    json_dumpb(session->request, mempcpy(envelope + 1, &length, sizeof(length)), size,
-               JSON_COMPACT);
-    session->events = envd_begin(&session->envd, "POST", SERVICE "Start",
-                                 "application/connect+json", (int64_t)whole, err);
+    size_t whole;
+    auto_free char *envelope = envelope_pack(session->request, &whole);
+    session->events =
+        envd_begin(&session->envd, "POST", SERVICE "Start", ENVELOPE_TYPE, (int64_t)whole, err);
     return session->events && http_client_write(session->events, envelope, whole, err) &&
            http_client_end(session->events, err);
 }

@@ -1,6 +1,7 @@
 #include <event2/buffer.h>
 
 #include "api-gw/frame/field.h"
+#include "api-gw/mcp/parse.h"
 #include "api-gw/mcp/tools/actions.h"
 #include "common/base/alloc.h"
 #include "common/base/encoding.h"
@@ -69,6 +70,18 @@ static void take_event(struct cell *cell, const json_t *event)
     cell->ended |= text_equal(type, "end_of_execution");
 }
 
+static void take_line(struct cell *cell, const char *line)
+{
+    struct error cause;
+    auto_json json_t *event = parse_bounded(line, JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, &cause);
+    if (event) {
+        take_event(cell, event);
+        return;
+    }
+    auto_free char *note = xasprintf("[an output is left out: %s]\n", cause.message);
+    clip_add_text(&cell->errors, note);
+}
+
 static bool read_lines(struct cell *cell, struct evbuffer *pending, struct error *err)
 {
     auto_free char *data = xmalloc(READ_SIZE);
@@ -81,13 +94,8 @@ static bool read_lines(struct cell *cell, struct evbuffer *pending, struct error
             return error_set(err, ERROR_TOO_LARGE, "a result is over %d MiB", LINE_MAX_BYTES >> 20);
         if (!memchr(data, '\n', (size_t)count))
             continue;
-        for (char *line; (line = evbuffer_readln(pending, NULL, EVBUFFER_EOL_LF)); free(line)) {
-            auto_json json_t *event =
-                json_loads(line, JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, NULL);
-            if (!event)
-                clip_add_text(&cell->errors, "[an output is left out: it is not valid JSON]\n");
-            take_event(cell, event);
-        }
+        for (char *line; (line = evbuffer_readln(pending, NULL, EVBUFFER_EOL_LF)); free(line))
+            take_line(cell, line);
     }
     return true;
 }

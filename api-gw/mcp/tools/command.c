@@ -1,15 +1,13 @@
-#include <arpa/inet.h>
-
 #include "api-gw/frame/field.h"
+#include "api-gw/mcp/parse.h"
 #include "api-gw/mcp/tools/actions.h"
 #include "common/base/alloc.h"
 #include "common/base/clock.h"
 #include "common/base/encoding.h"
 #include "common/base/text.h"
+#include "common/http/envelope.h"
 
 enum {
-    ENVELOPE_HEADER_SIZE = 5,
-    END_OF_STREAM = 2,
     EVENT_MAX = 4 << 20,
     /* Most of it is cut, but all of it costs the gateway time. */
     PRINTED_MAX = 64 << 20,
@@ -36,17 +34,6 @@ static void command_free(struct command **command)
 
 #define auto_command auto_cleanup(command_free)
 
-static bool read_exactly(struct http_client *client, void *data, size_t size, struct error *err)
-{
-    for (size_t done = 0; done < size;) {
-        ssize_t count = http_client_read(client, (char *)data + done, size - done, err);
-        if (count <= 0)
-            return error_set(err, ERROR_UNAVAILABLE, "the sandbox broke off before the command");
-        done += (size_t)count;
-    }
-    return true;
-}
-
 static bool take_output(struct command *command, const json_t *output, struct error *err)
 {
     bool is_error = json_object_get(output, "stderr");
@@ -68,21 +55,14 @@ static bool take_output(struct command *command, const json_t *output, struct er
 
 static bool take_event(struct command *command, struct error *err)
 {
-    struct __attribute__((packed)) {
-        uint8_t flags;
-        uint32_t length;
-    } header;
-    if (!read_exactly(command->client, &header, sizeof header, err))
+    bool last;
+    auto_free char *text = envelope_read(command->client, EVENT_MAX, &last, err);
+    if (!text)
         return false;
-    size_t length = ntohl(header.length);
-    if (length > EVENT_MAX)
-        return error_set(err, ERROR_TOO_LARGE, "the sandbox sent an event of %zu bytes", length);
-    auto_free char *text = xmalloc(length + 1);
-    if (!read_exactly(command->client, text, length, err))
-        return false;
-
-    auto_json json_t *message = json_loadb(text, length, 0, NULL);
-    if (header.flags & END_OF_STREAM)
+    auto_json json_t *message = parse_bounded(text, 0, err);
+    if (!message)
+        return error_prefix(err, "read the sandbox's event");
+    if (last)
         return error_set(err, ERROR_INVALID, "the command failed: %s",
                          json_get_text(json_object_get(message, "error"), "message"));
     const json_t *event = json_object_get(message, "event");
@@ -96,14 +76,14 @@ static bool take_event(struct command *command, struct error *err)
 static bool start(struct call *call, struct command *command, json_t *program, struct error *err)
 {
     auto_json json_t *message = json_pack("{so sb}", "process", program, "stdin", false);
-    size_t size = json_dumpb(message, NULL, 0, JSON_COMPACT);
-    auto_free char *envelope = xcalloc(ENVELOPE_HEADER_SIZE + size, 1);
-    uint32_t length = htonl((uint32_t)size);
-    json_dumpb(message, mempcpy(envelope + 1, &length, sizeof length), size, JSON_COMPACT);
-    struct port_request request = {
-        CALL_ENVD_PORT,           "POST",
-        "/process.Process/Start", .content_type = "application/connect+json",
-        .data = envelope,         .size = ENVELOPE_HEADER_SIZE + size};
+    size_t size;
+    auto_free char *envelope = envelope_pack(message, &size);
+    struct port_request request = {.port = CALL_ENVD_PORT,
+                                   .method = "POST",
+                                   .target = "/process.Process/Start",
+                                   .content_type = ENVELOPE_TYPE,
+                                   .data = envelope,
+                                   .size = size};
     command->client = call_port(call, &request, NULL, err);
     return command->client && take_event(command, err);
 }
