@@ -27,6 +27,7 @@
 enum {
     LISTENER_FD = 3,
     LOG_SIZE_MAX = 1 << 20,
+    PARKING_TIMEOUT_S = 30,
 };
 
 struct command {
@@ -126,11 +127,14 @@ bool criu_helper_dump(char **argv, struct error *err)
     name_outside_mounts(&command);
     auto_free char *door = xasprintf("%s/" DOOR_IMAGE, folder);
 
-    limit_life();
+    /* The sandbox decides how long this takes, while its next operation waits, and so does a
+     * nodelet that starts. */
+    alarm((unsigned)(PARKING_TIMEOUT_S * time_scale()));
     struct parking parking;
+    bool parked = parking_take(&parking, channel, (pid_t)pid, err);
+    limit_life();
     bool saved =
-        parking_take(&parking, channel, (pid_t)pid, err) && freeze(group, err) &&
-        run(&command, err) &&
+        parked && freeze(group, err) && run(&command, err) &&
         file_replace_volatile(door, &parking.door_number, sizeof parking.door_number, 0600, err);
     /* A frozen agent reads nothing, and its socket holds only so much. */
     puts(saved ? "" : err->message);

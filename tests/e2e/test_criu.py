@@ -1,8 +1,13 @@
 """Containers' memory, saved with CRIU. Where that does not work, `tests/pytest --lab` runs these."""
 
+import os
+import signal
+import socket
+import subprocess
+
 import pytest
 from e2b import Sandbox
-from harness import scaled, wait_until
+from harness import ROOT, scaled, wait_until
 from harness.keeper import Keeper
 from harness.own_disk import OwnDiskCluster
 
@@ -178,3 +183,25 @@ def test_damaged_memory_is_refused_with_the_cause(cluster, keeper):
     reply = keeper.post("connect")
     assert reply.status_code == 500 and "pages-1.img is damaged" in reply.text
     assert keeper.info()["state"] == "paused"
+
+
+@pytest.mark.slow
+@pytest.mark.on_host
+def test_an_agent_that_never_hands_over_does_not_hold_a_dump(tmp_path):
+    """This process plays the agent: it names a door, and says nothing more."""
+    ours, door = socket.socketpair()
+    with ours, door, socket.socket(socket.AF_UNIX) as listener:
+        listener.settimeout(scaled(60))
+        listener.bind(str(tmp_path / "channel"))
+        listener.listen()
+        words = ["--container-helper", "dump", str(os.getpid()), "channel", "group", "folder"]
+        with subprocess.Popen([ROOT / "build/bin/cube-nodelet", *words], cwd=tmp_path) as helper:
+            try:
+                with listener.accept()[0] as call:
+                    call.recv(4096)
+                    # A ChannelReply whose body is an AgentDoor.
+                    number = [door.fileno() & 0x7F | 0x80, door.fileno() >> 7]
+                    call.sendall(bytes([0, 0, 0, 5, 0x1A, 3, 0x08, *number]))
+                    assert helper.wait(scaled(120)) == -signal.SIGALRM
+            finally:
+                helper.kill()
