@@ -1,0 +1,47 @@
+/* libFuzzer's way in. $FUZZ_TARGET names the target, and its seeds are first written to the folder
+ * $FUZZ_SEEDS if that is set. With no target, it lists them all with their files. */
+#include <signal.h>
+
+#include "common/base/file.h"
+#include "common/base/log.h"
+#include "tests/fuzz.d/target.h"
+
+static const struct fuzz_target *target;
+
+static void save_seed(struct input seed, bool good, void *folder)
+{
+    (void)good;
+    static unsigned count;
+    auto_free char *path = xasprintf("%s/seed-%u", (char *)folder, count++);
+    require(file_replace_volatile(path, seed.data, seed.size, 0644, NULL));
+}
+
+int LLVMFuzzerInitialize(int *argc, char ***argv)
+{
+    (void)argc, (void)argv;
+    const char *name = getenv("FUZZ_TARGET");
+    for (size_t i = 0; (target = fuzz_target_at(i)); i++) {
+        if (!name)
+            printf("%s %s\n", target->name, target->files);
+        else if (text_equal(name, target->name))
+            break;
+    }
+    if (name && !target)
+        fprintf(stderr, "there is no target %s\n", name);
+    if (!target)
+        exit(name ? 2 : 0);
+
+    setenv("CUBE_LOG", "error", 0);
+    log_init("fuzzer");
+    signal(SIGPIPE, SIG_IGN);
+    char *folder = getenv("FUZZ_SEEDS");
+    if (folder)
+        fuzz_seeds(target, save_seed, folder);
+    return 0;
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    target->run((struct input){data, size});
+    return 0;
+}
