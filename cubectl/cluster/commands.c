@@ -214,8 +214,12 @@ static bool up(struct invocation *call, struct error *err)
         return up_as_member(call, port, err);
     auto_json json_t *earlier = local_environment(NULL);
     auto_json json_t *sandbox = NULL;
-    if (!local_settle(port, invocation_option(call, "backend"), err) || !service_check_all(err) ||
-        !start_services(err) || !try_a_sandbox(&sandbox, err)) {
+    if (!local_settle(port, invocation_option(call, "backend"), err) || !service_check_all(err)) {
+        if (!earlier)
+            local_forget();
+        return false;
+    }
+    if (!start_services(err) || !try_a_sandbox(&sandbox, err)) {
         /* A cluster that was up keeps its sandboxes, whatever is wrong now. */
         if (!earlier)
             stop_services(true, NULL);

@@ -117,10 +117,9 @@ static void follow_node(const Cube__NodeReport *heartbeat)
     auto_free struct repair *repairs = NULL;
     size_t count = 0;
     struct record *record;
-    table_foreach (record, record_table()) {
+    table_foreach (record, record_table_of(node)) {
         const char *id = record->sandbox->spec->id;
-        if (text_equal(record->sandbox->node, node) && !agrees(record, table_get(&reported, id)) &&
-            record_try_lock(record))
+        if (!agrees(record, table_get(&reported, id)) && record_try_lock(record))
             array_append(repairs, count, ((struct repair){record, NULL, heartbeat}));
     }
     if (count == 0)

@@ -20,12 +20,21 @@ static const char *const schema[] = {
 };
 
 static struct table by_id, by_key;
+/* For each node that has had a record, a table like by_id. */
+static struct table by_node;
 static uint64_t revision, loaded_revision;
 static void (*due_handler)(struct record *record);
 
 static char *repeat_key(const char *team, const char *key)
 {
     return xasprintf("%s/%s", team, key);
+}
+
+static struct table *table_of_node(const char *node)
+{
+    if (!table_get(&by_node, node))
+        table_put(&by_node, node, xnew(struct table));
+    return table_get(&by_node, node);
 }
 
 static void charge(struct record *record, struct usage usage)
@@ -107,6 +116,7 @@ static struct record *enter(Cube__Sandbox *sandbox)
     record->revision = ++revision;
     record->alarm = evtimer_new(loop_base(), on_alarm, record);
     table_put(&by_id, sandbox->spec->id, record);
+    table_put(table_of_node(sandbox->node), sandbox->spec->id, record);
     auto_free char *key = repeat_key(sandbox->spec->team, sandbox->idempotency_key);
     table_put(&by_key, key, record);
     charge_for_state(record);
@@ -121,6 +131,7 @@ static void leave(struct record *record)
     auto_free char *key = repeat_key(sandbox->spec->team, sandbox->idempotency_key);
     table_remove(&by_key, key);
     table_remove(&by_id, sandbox->spec->id);
+    table_remove(table_of_node(sandbox->node), sandbox->spec->id);
     charge(record, (struct usage){0});
     evtimer_del(record->alarm);
     record->removed = true;
@@ -232,6 +243,10 @@ bool record_save_with(struct record *record, const Cube__Sandbox *next,
     if (!transition_commit(record, copy, write, also, err))
         return false;
     charge(record, (struct usage){0});
+    if (!text_equal(record->sandbox->node, copy->node)) {
+        table_remove(table_of_node(record->sandbox->node), copy->spec->id);
+        table_put(table_of_node(copy->node), copy->spec->id, record);
+    }
     message_free(record->sandbox);
     record->sandbox = take_pointer(&copy);
     record->revision = ++revision;
@@ -268,4 +283,9 @@ bool record_is_as_loaded(const struct record *record)
 uint64_t record_revision(void)
 {
     return revision;
+}
+
+const struct table *record_table_of(const char *node)
+{
+    return table_of_node(node);
 }

@@ -91,6 +91,8 @@ void record_reserve(struct record *record);
 
 /* Every struct record by id, for table_foreach; those still starting too. */
 const struct table *record_table(void);
+/* Those of one node. */
+const struct table *record_table_of(const char *node);
 /* Counts the saves of this run of the scheduler. */
 uint64_t record_revision(void);
 /* Whether this run has yet to save it. */

@@ -297,7 +297,9 @@ def test_the_disk_is_limited(user):
         "dd if=/dev/zero of=/a bs=1M count=8 && ! dd if=/dev/zero of=/b bs=1M count=40 conv=fsync"
     )
     done = attempt(user, script, "--disk", 32)
-    assert (done.returncode == 0 and "No space" in done.stderr) or "before Linux 6.6" in done.stderr
+    if "before Linux 6.6" in done.stderr:
+        pytest.skip("this kernel cannot limit a container's disk")
+    assert done.returncode == 0 and "No space" in done.stderr
 
 
 @containers
