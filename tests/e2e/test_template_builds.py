@@ -72,7 +72,6 @@ ARG VERSION=0
 RUN <<END
 mkdir /out
 echo "v$VERSION" >/out/version
-python3 -c "import os; os.setxattr('/out/version', 'user.note', b'kept')"
 END
 FROM $BASE
 ENV APP=/srv/app GREETING="hello there" PATH=/opt/bin:$PATH
@@ -89,23 +88,36 @@ RUN ["sh", "-c", "greet >/tmp/greeted"]
 """
     templates.build("--build-arg", "VERSION=1 'two'", dockerfile=dockerfile)
     script = """whoami; pwd; echo "[$VERSION]"; find . -type f | sort; stat -c '%U:%G %a' main.txt
-        cat version /tmp/greeted; python3 -c "import os; print(os.getxattr('version', 'user.note'))"
+        cat version /tmp/greeted
         cat /opt/unpacked/file"""
     assert templates.run(script).splitlines() == [
         *["user", "/srv/app", "[]", "./a b.conf", "./keep.log", "./main.txt", "./version"],
-        *["user:root 640", "v1 'two'", "hello there", "b'kept'", "from ADD"],
+        *["user:root 640", "v1 'two'", "hello there", "from ADD"],
     ]
+
+
+@pytest.mark.not_on("gvisor", "its files have no extended attributes")
+def test_a_copy_between_stages_keeps_extended_attributes(templates):
+    templates.build(
+        dockerfile=f"""{FROM.strip()} AS first
+RUN touch /file && python3 -c "import os; os.setxattr('/file', 'user.note', b'kept')"
+{FROM.strip()}
+COPY --from=first /file /copy
+"""
+    )
+    read = "import os; print(os.getxattr('/copy', 'user.note'))"
+    assert templates.run(f'python3 -c "{read}"') == "b'kept'\n"
 
 
 @pytest.mark.parametrize("source", ["data.txt", "d*.txt"])
 def test_a_changed_file_rebuilds_just_the_steps_after_it(templates, source):
     dockerfile = f"""{FROM.strip()} AS first
-RUN cat /proc/sys/kernel/random/uuid >/before # {templates.name}
+RUN date +%s%N >/before # {templates.name}
 ENV PLACE=/somewhere
 COPY {source} /in/
 FROM first
 COPY --from=first /in/*.txt $PLACE/
-RUN cat /proc/sys/kernel/random/uuid >/after
+RUN date +%s%N >/after
 """
 
     def build(*options, **files):
