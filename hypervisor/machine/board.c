@@ -20,6 +20,7 @@ enum {
     LINE_NET,
     LINE_RNG,
     LINE_PMEM, /* shared: they interrupt only to end a flush */
+    LINE_BALLOON,
 };
 
 /* Every guest has the same one, as it has the same address: each is alone on its link. */
@@ -121,7 +122,8 @@ bool board_add_devices(struct board *board, const Cube__VmmStart *start, struct 
             return false;
         address += size;
     }
-    return add_doorbells(board, err);
+    return add(board, virtio_balloon_new(wire(board, &wiring, LINE_BALLOON), err)) &&
+           add_doorbells(board, err);
 }
 
 char *board_kernel_arguments(const struct board *board)
@@ -197,13 +199,15 @@ void board_save(struct board *board, Cube__VmmState *state)
 
 bool board_restore(struct board *board, const Cube__VmmState *state, struct error *err)
 {
-    if (state->n_devices != board->device_count || state->n_image_sizes != board->image_count)
+    /* A guest from before there was a balloon does not know of it, and leaves it alone. */
+    if (state->n_devices > board->device_count || state->n_devices < board->device_count - 1 ||
+        state->n_image_sizes != board->image_count)
         return error_set(err, ERROR_CORRUPT, "the snapshot is of a machine with other devices");
     for (size_t i = 0; i < board->image_count; i++) {
         if (state->image_sizes[i] != board->image_sizes[i])
             return error_set(err, ERROR_CORRUPT, "image %zu is not the snapshot's", i);
     }
-    for (size_t i = 0; i < board->device_count; i++) {
+    for (size_t i = 0; i < state->n_devices; i++) {
         struct device *device = board->devices[i];
         if (!device->ops->restore(device, state->devices[i].data, state->devices[i].len, err))
             return error_prefix(err, "restore device %zu", i);

@@ -1,5 +1,5 @@
 /* The devices of a machine, and where each answers. Every machine has the same ones, in the same
- * order, followed by a pmem device for each image. */
+ * order, followed by a pmem device for each image, and the balloon. */
 #pragma once
 
 #include "hypervisor/disk/disk.h"
@@ -9,7 +9,7 @@
 enum {
     /* Each takes 36 of the 2,048 bytes of the kernel's command line. */
     BOARD_IMAGES_MAX = 32,
-    BOARD_DEVICES_MAX = 5 + BOARD_IMAGES_MAX,
+    BOARD_DEVICES_MAX = 6 + BOARD_IMAGES_MAX,
 };
 
 struct board {

@@ -63,6 +63,20 @@ void guest_memory_written(struct guest_memory *memory, const void *pointer, uint
         __atomic_fetch_or(&memory->dirty[page / 64], (uint64_t)1 << (page % 64), __ATOMIC_RELAXED);
 }
 
+void guest_memory_discard(struct guest_memory *memory, void *pointer, uint64_t length)
+{
+    uint64_t offset = (uintptr_t)pointer - (uintptr_t)memory->host;
+    uint64_t first = (offset + GUEST_PAGE_SIZE - 1) / GUEST_PAGE_SIZE;
+    uint64_t end = (offset + length) / GUEST_PAGE_SIZE;
+    if (first >= end)
+        return;
+    (void)madvise(memory->host + first * GUEST_PAGE_SIZE, (end - first) * GUEST_PAGE_SIZE,
+                  MADV_DONTNEED);
+    for (uint64_t page = first; page < end; page++)
+        __atomic_fetch_and(&memory->dirty[page / 64], ~((uint64_t)1 << (page % 64)),
+                           __ATOMIC_RELAXED);
+}
+
 uint64_t guest_memory_end(const struct guest_memory *memory)
 {
     return GUEST_HOLE_END + (memory->size - MIN(memory->size, GUEST_HOLE_START));

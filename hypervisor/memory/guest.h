@@ -37,5 +37,9 @@ void *guest_memory_at(struct guest_memory *memory, uint64_t address, uint64_t le
  * buffers of which only a part gets filled, and for pointers that are kept. */
 void guest_memory_written(struct guest_memory *memory, const void *pointer, uint64_t length);
 
+/* Frees the whole pages among these bytes, whose content the guest no longer cares for. They become
+ * zero, or what they were in the snapshot that was restored, and lose their marks. */
+void guest_memory_discard(struct guest_memory *memory, void *pointer, uint64_t length);
+
 /* The first address above RAM and the hole. */
 uint64_t guest_memory_end(const struct guest_memory *memory);

@@ -6,7 +6,7 @@
 
 #include "common/base/alloc.h"
 #include "common/base/cleanup.h"
-#include "common/base/file.h"
+#include "hypervisor/memory/scatter.h"
 
 enum {
     /* Copying this many clean pages between two dirty ones costs less than two more mappings. */
@@ -16,6 +16,7 @@ enum {
     /* A layer is abandoned once no more than this fraction of it is in use. That bounds the dead
      * space, and the copying by a fraction of what was written. */
     LIVE_FRACTION = 4,
+    WRITE_BATCH = 256,
     /* While a plan is made: the layer that is being written. */
     LAYER_NEW = IMAGE_LAYERS_MAX,
 };
@@ -203,6 +204,29 @@ static void plan_make(struct plan *plan, const struct guest_memory *memory, uint
     plan_keep(plan, done, pages);
 }
 
+/* The new extents lie one after another in the file, so one call writes many. */
+static bool plan_carry_out(const struct plan *plan, const struct guest_memory *memory, int fd)
+{
+    struct iovec parts[WRITE_BATCH];
+    uint64_t offset = 0;
+    for (size_t next = 0; next < plan->count;) {
+        struct scatter batch = {.parts = parts};
+        for (; next < plan->count && batch.count < WRITE_BATCH; next++) {
+            const struct image_extent *extent = &plan->extents[next];
+            if (extent->layer != LAYER_NEW)
+                continue;
+            size_t size = extent->count * GUEST_PAGE_SIZE;
+            parts[batch.count++] = (struct iovec){page_at(memory, extent->page), size};
+            batch.size += size;
+        }
+        size_t size = batch.size;
+        if (!scatter_write_at(&batch, fd, size, offset))
+            return false;
+        offset += size;
+    }
+    return true;
+}
+
 /* Makes the plan the image, leaving out the layers that it no longer uses. */
 static void adopt_plan(struct memory_image *image, struct plan *plan, uint64_t id)
 {
@@ -238,12 +262,8 @@ bool memory_image_save(struct memory_image *image, struct guest_memory *memory, 
             memory_image_abandon(image, i, memory);
         plan_make(&plan, memory, gap);
     }
-    for (size_t i = 0; i < plan.count; i++) {
-        if (extents[i].layer == LAYER_NEW &&
-            !file_write_at(fd, page_at(memory, extents[i].page), extents[i].count * GUEST_PAGE_SIZE,
-                           extents[i].layer_page * GUEST_PAGE_SIZE))
-            return error_from_errno(err, "write the guest's memory");
-    }
+    if (!plan_carry_out(&plan, memory, fd))
+        return error_from_errno(err, "write the guest's memory");
     plan.extents = xreallocarray(take_pointer(&extents), plan.count + 1, sizeof(*extents));
     adopt_plan(image, &plan, id);
     memset(memory->dirty, 0, memory->size / GUEST_PAGE_SIZE / 8);

@@ -22,6 +22,8 @@ struct device *virtio_blk_new(const struct device_wiring *wiring, struct disk *d
 struct device *virtio_pmem_new(const struct device_wiring *wiring, uint64_t guest_start,
                                uint64_t size, struct error *err);
 struct device *virtio_rng_new(const struct device_wiring *wiring, struct error *err);
+/* Gives the host back the pages that the guest reports as free. */
+struct device *virtio_balloon_new(const struct device_wiring *wiring, struct error *err);
 /* Takes a listening unix stream socket, and joins each connection to the agent's port in the guest;
  * it is closed if the guest refuses. Connections that the guest starts are refused. A restored
  * device resets those that were open, and a saved one keeps them. */

@@ -74,7 +74,8 @@ static bool add_part(struct virtq *queue, struct virtq_chain *chain, struct vrin
         return virtq_fail(queue, "a descriptor is indirect, which was not offered");
     if (!writable && chain->writable.count > 0)
         return virtq_fail(queue, "a readable descriptor follows a writable one");
-    if (chain->readable.size + chain->writable.size + descriptor.len > VIRTQ_CHAIN_BYTES_MAX)
+    if (chain->readable.size + chain->writable.size + descriptor.len >
+        (queue->chain_bytes_max ?: VIRTQ_CHAIN_BYTES_MAX))
         return virtq_fail(queue, "a request is too large");
     if (descriptor.len == 0)
         return true;

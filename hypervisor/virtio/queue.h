@@ -19,6 +19,8 @@ struct virtq {
     bool ready;
     uint64_t descriptors, available, used;
     bool event_index;
+    /* The device may set this, in place of VIRTQ_CHAIN_BYTES_MAX. */
+    uint64_t chain_bytes_max;
 
     uint16_t next_available, next_used;
     uint16_t published_used;

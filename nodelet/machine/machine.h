@@ -47,6 +47,7 @@ struct machine {
 
     /* Processes were restored from a checkpoint's memory. The backend's `start` sets it. */
     bool memory_restored;
+    bool reports_free_pages; /* its agent has been asked to */
     void *backend_state;
     char envd_version[32]; /* as its agent states it */
 

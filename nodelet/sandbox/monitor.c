@@ -13,6 +13,7 @@
 enum {
     SAMPLE_INTERVAL_MS = 5000,
     AGENT_TIMEOUT_MS = 3000,
+    RECLAIM_FROM_BYTES = 32 << 20,
     AGENT_ENTRIES_MAX = 1000,
     AGENT_ENTRY_LENGTH_MAX = 4096,
 };
@@ -91,6 +92,18 @@ static bool ask_agent(const struct sandbox *sandbox, const char *method, const v
     return channel_call(channel, method, request, reply, AGENT_TIMEOUT_MS * time_scale(), NULL);
 }
 
+/* That costs a guest some memory of its own, so one that has never used much is not asked. */
+static void reclaim(const struct sandbox *sandbox)
+{
+    struct machine *machine = sandbox->machine;
+    struct cgroup_usage usage;
+    if (machine->reports_free_pages || !cgroup_measure(machine->cgroup, &usage, NULL) ||
+        usage.memory < usage.cache + RECLAIM_FROM_BYTES)
+        return;
+    machine->reports_free_pages = true;
+    ask_agent(sandbox, "ReportFreePages", NULL, NULL);
+}
+
 static void sample(const char *id)
 {
     struct sandbox *sandbox = peek_idle(id);
@@ -99,6 +112,8 @@ static void sample(const char *id)
         sandbox = ask_agent(sandbox, "Metrics", NULL, &guest) ? peek_idle(id) : NULL;
     if (sandbox)
         record_sample(sandbox, guest);
+    if (sandbox && guest)
+        reclaim(sandbox);
 }
 
 static void sample_task(void *argument)

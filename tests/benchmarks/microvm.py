@@ -19,7 +19,8 @@ from harness.cluster import ROOT
 
 from benchmarks import Row, benchmark
 
-CHANGE_4_MIB = "dd if=/dev/shm/source of=/dev/shm/changed bs=1M conv=notrunc status=none"
+# With a small buffer, which is changed memory too.
+CHANGE_4_MIB = "dd if=/dev/shm/source of=/dev/shm/changed bs=64K conv=notrunc status=none"
 PREPARE_CHANGE = f"head -c 4M /usr/bin/python3 >/dev/shm/source; {CHANGE_4_MIB}"
 
 
@@ -238,10 +239,27 @@ def checkpoint(client):
                 client.run(box, CHANGE_4_MIB)
                 times[size].append(timed(client.act, box, "snapshots"))
     client.kill(*boxes.values())
-    print(times)
     large, name = median(times[1024]), "checkpoint of 1 GiB with 4 MiB changed"
     yield Row.ratio(f"{name} / of 128 MiB", large, median(times[128]), "ms", at_most=1.5)
     yield Row.ratio(f"{name} / QEMU saving it", large, median(times["qemu"]), "ms", at_most=0.1)
+
+
+def give_back(client):
+    def held():
+        # In the lab the node's own samples are far apart, and this takes one.
+        client.api("GET", f"/sandboxes/{box['sandboxID']}/metrics")
+        (memory,) = map(private_mib, vmm_pids(client.cluster))
+        return memory
+
+    box = client.create(memoryMB=1024)
+    client.run(box, "dd if=/dev/zero of=/dev/shm/used bs=1M count=256")
+    peak = held()
+    client.run(box, "rm /dev/shm/used")
+    # Linux reports a sixteenth of what is free every two seconds.
+    time.sleep(40)
+    name = "memory given back 40 s after a guest frees 256 MiB"
+    yield Row.ratio(name, peak - held(), 256, "MiB", at_least=0.9)
+    client.kill(box)
 
 
 def measure(*parts):
@@ -258,8 +276,8 @@ def measure(*parts):
 
 @benchmark(lab=True)
 def lifecycle():
-    """One cluster serves both, since in the lab starting it takes longer than they do."""
-    return measure(start, branch)
+    """One cluster serves all three, since in the lab starting it takes longer than they do."""
+    return measure(start, branch, give_back)
 
 
 @benchmark(lab=True)

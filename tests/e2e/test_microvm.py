@@ -3,6 +3,7 @@
 import pytest
 from e2b import Sandbox
 from harness import scaled, wait_until
+from harness.keeper import Keeper
 
 pytestmark = pytest.mark.only("microvm", why="containers have no VMM and no kernel of their own")
 
@@ -79,3 +80,29 @@ def test_every_thread_of_a_vmm_is_jailed(cluster, sandbox):
         return vmms and all(map(is_jailed, vmms))
 
     wait_until(all_are_jailed, "every VMM to be jailed")
+
+
+@pytest.mark.slow
+def test_memory_that_a_guest_frees_goes_back_to_the_host_and_the_rest_stays_whole(cluster):
+    def held_mib():
+        cluster.api("GET", f"/sandboxes/{keeper.id}/metrics")
+        script = """
+            for pid in $(pidof cube-vmm); do
+                ! grep -qsF "$CUBE_HOME" /proc/$pid/maps || grep -s RssAnon /proc/$pid/status || true
+            done
+        """
+        return sum(map(int, cluster.shell(script).split()[1::3])) / 1024
+
+    keeper = Keeper.start(cluster)
+    box = Sandbox.connect(keeper.id, 3600, request_timeout=scaled(120))
+    run(box, "dd if=/dev/zero of=/dev/shm/used bs=1M count=48")
+    keeper.remember(1)
+    snapshot = keeper.snapshot()
+    peak = held_mib()
+    run(box, "rm /dev/shm/used")
+    wait_until(lambda: held_mib() < peak - 32, "the memory to go back", interval=0.2)
+    keeper.cycle(2)
+    keeper.roll_back(snapshot)
+    assert run(box, "cmp -n 48M /dev/zero /dev/shm/used && echo whole") == "whole\n"
+    keeper.check()
+    keeper.kill()

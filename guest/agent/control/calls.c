@@ -5,6 +5,7 @@
 
 #include "common/base/text.h"
 #include "guest/agent/control/listener.h"
+#include "guest/agent/system/balloon.h"
 #include "guest/agent/system/claim.h"
 #include "guest/agent/system/journal.h"
 #include "guest/agent/system/machine.h"
@@ -67,6 +68,12 @@ static bool thaw(struct call *call, struct error *err)
     return machine_thaw(err);
 }
 
+static bool report_free_pages(struct call *call, struct error *err)
+{
+    (void)call;
+    return balloon_start(err);
+}
+
 static bool disconnect(struct call *call, struct error *err)
 {
     (void)call, (void)err;
@@ -123,6 +130,7 @@ static const struct {
     {"ReadLog", read_log},
     {"Sync", sync_root},
     {"Thaw", thaw},
+    {"ReportFreePages", report_free_pages},
     {"Disconnect", disconnect},
     {"Park", call_park},
     {"Stat", stat_path},

@@ -12,6 +12,7 @@
 #include "common/base/cleanup.h"
 #include "common/base/file.h"
 #include "common/base/text.h"
+#include "guest/agent/system/balloon.h"
 
 /* <linux/fs.h> has these, but clashes with <sys/mount.h> in some C libraries. */
 #define FREEZE_FILE_SYSTEM _IOWR('X', 119, int)
@@ -125,7 +126,7 @@ bool machine_boot(const char *layers, const char *disk, struct error *err)
     for (size_t i = 0; i < ARRAY_SIZE(public_devices); i++)
         if (chmod(public_devices[i], 0666) < 0 && errno != ENOENT)
             return error_from_errno(err, "set the mode of %s", public_devices[i]);
-    return true;
+    return balloon_hold_back(err);
 }
 
 bool machine_booted(void)
