@@ -26,6 +26,8 @@ struct backend {
     bool keeps_memory;
     /* The guest has no kernel, clock or network set-up of its own, and its cgroup measures it. */
     bool shares_kernel;
+    /* The guest goes on for a moment after the machine's process has ended. */
+    bool lingers;
     /* What a machine's cgroup gets beyond the sandbox's memory, and its limit on processes (0: the
      * node's setting for a sandbox). */
     uint32_t memory_overhead_mb, process_limit;

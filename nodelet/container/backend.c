@@ -411,6 +411,7 @@ const struct backend backend_container = {
 const struct backend backend_gvisor = {
     .name = "gvisor",
     .shares_kernel = true,
+    .lingers = true,
     .memory_overhead_mb = 128,
     .process_limit = 4096,
     .probe = probe_gvisor,

@@ -221,6 +221,8 @@ void machine_stop(struct machine *machine)
         cgroup_freeze(machine->cgroup, false, NULL);
         task_wait_fd(machine->pidfd, EV_READ, EXIT_TIMEOUT_MS * time_scale());
     }
+    if (machine->backend && machine->backend->lingers)
+        cgroup_remove(machine->cgroup, NULL);
 }
 
 void machine_destroy(struct machine *machine)
