@@ -37,19 +37,38 @@ static const char *after_part(const char *path)
     return *end ? end + 1 : end;
 }
 
+/* `live` marks the offsets in the pattern that the path so far can have led to. Moves them past one
+ * more name. Following them all at once keeps many `**` from taking exponential time. */
+static void take_name(const char *pattern, size_t length, const char *name, bool *live)
+{
+    auto_free bool *next = xcalloc(length + 1, sizeof(*next));
+    for (size_t at = 0, after; at < length; at = after) {
+        after = (size_t)(after_part(pattern + at) - pattern);
+        if (!live[at])
+            continue;
+        auto_free char *part = xstrndup(pattern + at, strcspn(pattern + at, "/"));
+        next[at] |= text_after(part, "**") != NULL;
+        if (text_equal(part, "**"))
+            live[after] = true;
+        else
+            next[after] = text_equal(part, name) || fnmatch(part, name, 0) == 0;
+    }
+    next[length] |= live[length];
+    memcpy(live, next, length + 1);
+}
+
 bool ignore_pattern_covers(const char *pattern, const char *path, bool partly)
 {
-    if (!*pattern || !*path)
-        return !*pattern || partly;
-    auto_free char *part = xstrndup(pattern, strcspn(pattern, "/"));
-    auto_free char *name = xstrndup(path, strcspn(path, "/"));
-    bool any_depth = text_after(part, "**");
-    if (any_depth && ignore_pattern_covers(pattern, after_part(path), partly))
-        return true;
-    if (text_equal(part, "**"))
-        return ignore_pattern_covers(after_part(pattern), path, partly);
-    return (text_equal(part, name) || fnmatch(part, name, 0) == 0) &&
-           ignore_pattern_covers(after_part(pattern), after_part(path), partly);
+    size_t length = strlen(pattern);
+    auto_free bool *live = xcalloc(length + 1, sizeof(*live));
+    live[0] = true;
+    for (; *path && !live[length]; path = after_part(path)) {
+        auto_free char *name = xstrndup(path, strcspn(path, "/"));
+        take_name(pattern, length, name, live);
+        if (!memchr(live, true, length + 1))
+            return false;
+    }
+    return live[length] || partly;
 }
 
 bool ignore_excludes(const struct ignore_list *list, const char *path)
