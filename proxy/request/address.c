@@ -47,7 +47,8 @@ static void read_token(const struct http_request *request, struct address *addre
         memcpy(address->sandbox_id, token, length);
 }
 
-bool address_parse(const struct http_request *request, struct address *address, struct error *err)
+bool address_of_request(const struct http_request *request, struct address *address,
+                        struct error *err)
 {
     *address = (struct address){.port = CHANNEL_ENVD_PORT};
     struct span id, port;

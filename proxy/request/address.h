@@ -16,4 +16,5 @@ struct address {
 /* Tries the host name (PORT-ID.DOMAIN), then the fields E2b-Sandbox-Id and E2b-Sandbox-Port, then
  * the path (/sandbox/ID/PORT/...). With none of them, the port is envd's and the id is the one
  * that the access token starts with, or empty. */
-bool address_parse(const struct http_request *request, struct address *address, struct error *err);
+bool address_of_request(const struct http_request *request, struct address *address,
+                        struct error *err);

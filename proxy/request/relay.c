@@ -214,7 +214,7 @@ bool relay_handle(struct http_exchange *exchange, void *context, struct error *e
 {
     const struct http_request *request = http_request(exchange);
     struct visit visit = {.exchange = exchange, .request = request};
-    if (!address_parse(request, &visit.address, err))
+    if (!address_of_request(request, &visit.address, err))
         return report(&visit, err);
     visit.path = request->path + visit.address.prefix_length;
     visit.target = request->target + visit.address.prefix_length;

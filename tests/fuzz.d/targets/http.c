@@ -11,6 +11,7 @@
 #include "guest/agent/envd/multipart.h"
 #include "proto/envd_filesystem.pb-c.h"
 #include "proto/envd_process.pb-c.h"
+#include "proxy/request/address.h"
 #include "tests/fuzz.d/target.h"
 
 static void note_fields(const struct http_headers *headers, struct evbuffer *notes)
@@ -367,6 +368,35 @@ static void seed_url(void)
     seed_good("a=%zz&b&q=%41+b");
 }
 
+static bool note_address(struct http_exchange *exchange, void *notes, struct error *err)
+{
+    const struct http_request *request = http_request(exchange);
+    struct address address;
+    if (!address_of_request(request, &address, err))
+        return false;
+    const char *id = address.sandbox_id;
+    require(address.port > 0 && !id[strspn(id, "abcdefghijklmnopqrstuvwxyz0123456789")]);
+    require(address.prefix_length <= strlen(request->path));
+    return evbuffer_add_printf(notes, "%s %u\n", id, address.port) > 0;
+}
+
+/* The proxy gets a plain id and a port from a request, or refuses it. */
+static bool run_address(struct input input)
+{
+    struct evbuffer *notes = evbuffer_new();
+    bool accepted = visit(note_address, input, SIZE_MAX, notes);
+    evbuffer_free(notes);
+    return accepted;
+}
+
+static void seed_address(void)
+{
+    seed_good("GET / HTTP/1.1\r\nHost: 80-abc.web.test\r\n\r\n");
+    seed_good("GET /sandbox/abc/80/x HTTP/1.1\r\nHost: h\r\n\r\n");
+    seed_good("GET / HTTP/1.1\r\nHost: h\r\nE2b-Sandbox-Id: abc\r\nE2b-Sandbox-Port: 80\r\n\r\n");
+    seed_good("GET / HTTP/1.1\r\nHost: h\r\nX-Access-Token: abc_d\r\n\r\n");
+}
+
 #define HTTP(name) "common/http/" name ".c "
 #define CONNECT(name) "guest/agent/connect/" name ".c "
 
@@ -375,6 +405,7 @@ const struct fuzz_target http_targets[] = {
      seed_request},
     {"http-response", HTTP("wire/head") HTTP("wire/chunked"), run_response, seed_response},
     {"http2", HTTP("engine/http2") HTTP("engine/http2_stream"), run_http2, seed_http2},
+    {"proxy-address", "proxy/request/address.c", run_address, seed_address},
     {"url", HTTP("url"), run_url, seed_url},
     {"connect", CONNECT("connect"), run_connect, seed_connect},
     {"connect-json", CONNECT("proto_json_read") CONNECT("proto_json_write"), run_json, seed_json},

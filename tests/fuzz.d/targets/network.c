@@ -1,4 +1,5 @@
 /* What the switch reads of a guest's traffic, and decides by. */
+#include <ctype.h>
 #include <netinet/in.h>
 
 #include "common/net/boundary.h"
@@ -29,6 +30,8 @@ static bool run_dns(struct input input)
     require(dns_is_query(query, size) && dns_read_question(query, size, &second));
     require(text_equal(first.name, second.name) && first.type == second.type);
     require(first.end == size && first.datagram_max <= DNS_DATAGRAM_MAX);
+    for (size_t i = DNS_HEADER_SIZE; i < size; i++)
+        require(tolower(query[i]) == tolower(input.data[i]));
     dns_make_empty_reply(query, size, DNS_NO_SUCH_NAME, true);
     require(!dns_is_query(query, size) && dns_is_truncated(query));
     require(dns_code_of(query) == DNS_NO_SUCH_NAME);

@@ -2,6 +2,7 @@
 #include "common/config/config.h"
 #include "common/template/word.h"
 #include "cubectl/template/dockerfile.h"
+#include "cubectl/template/ignore.h"
 #include "tests/fuzz.d/target.h"
 
 /* The text as a Windows editor would save it, on the heap; or NULL if it is partly so already. */
@@ -89,6 +90,33 @@ static void seed_word(void)
     seed_bad("\0${B?why}");
 }
 
+/* The input is a path, a NUL and the rules. What covers a folder covers all that is in it. */
+static bool run_ignore(struct input input)
+{
+    auto_free char *path = input_text(input);
+    input_cut(&input, strlen(path) + 1);
+    auto_free char *text = input_text(input);
+    auto_free char *child = xasprintf("%s/x", path);
+    auto_cleanup(ignore_clear) struct ignore_list list;
+    ignore_parse(&list, text);
+    for (size_t i = 0; i < list.count; i++) {
+        const char *pattern = list.rules[i].pattern;
+        require(!ignore_pattern_covers(pattern, path, false) ||
+                (ignore_pattern_covers(pattern, path, true) &&
+                 ignore_pattern_covers(pattern, child, false)));
+    }
+    return ignore_excludes(&list, path);
+}
+
+#define FOUR(text) text text text text
+
+static void seed_ignore(void)
+{
+    seed_good("x/y/a.log\0\xef\xbb\xbf**/*.log\r\n# why\n ./build/ \n!*/keep.log");
+    /* Trying each way to share out the folders among the stars would never end. */
+    seed_bad(FOUR(FOUR(FOUR("a/"))) "b\0" FOUR(FOUR("**/a/")) "c");
+}
+
 struct settings {
     int64_t count, size;
     bool flag;
@@ -146,6 +174,7 @@ const struct fuzz_target text_targets[] = {
     {"dockerfile",
      "cubectl/template/dockerfile.c cubectl/template/instruction.c cubectl/template/step.c",
      run_dockerfile, seed_dockerfile},
+    {"dockerignore", "cubectl/template/ignore.c", run_ignore, seed_ignore},
     {"word", "common/template/word.c", run_word, seed_word},
     {"config", "common/config/config.c", run_config, seed_config},
     {0},

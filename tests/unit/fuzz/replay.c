@@ -1,5 +1,4 @@
 #include <criterion/criterion.h>
-#include <criterion/parameterized.h>
 #include <signal.h>
 
 #include "tests/fuzz.d/target.h"
@@ -18,19 +17,12 @@ static void replay_seed(struct input seed, bool good, void *context)
     replay->good += good;
 }
 
-ParameterizedTestParameters(fuzz, each_seed_gets_its_verdict)
-{
-    static size_t indexes[256];
-    size_t count = 0;
-    for (; fuzz_target_at(count); count++)
-        indexes[count] = count;
-    return cr_make_param_array(size_t, indexes, count);
-}
-
-ParameterizedTest(const size_t *index, fuzz, each_seed_gets_its_verdict)
+Test(fuzz, each_seed_gets_its_verdict, .timeout = 600)
 {
     signal(SIGPIPE, SIG_IGN);
-    struct replay replay = {.target = fuzz_target_at(*index)};
-    fuzz_seeds(replay.target, replay_seed, &replay);
-    cr_assert_gt(replay.good, 0, "%s has no good seed", replay.target->name);
+    for (size_t i = 0; fuzz_target_at(i); i++) {
+        struct replay replay = {.target = fuzz_target_at(i)};
+        fuzz_seeds(replay.target, replay_seed, &replay);
+        cr_expect_gt(replay.good, 0, "%s has no good seed", replay.target->name);
+    }
 }

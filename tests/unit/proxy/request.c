@@ -20,13 +20,13 @@ Test(address, the_host_wins_over_headers_and_headers_over_the_path)
     request.host = "1-first.example.org:443";
     request.path = "/sandbox/third/3/rest";
     struct address address;
-    cr_assert(address_parse(&request, &address, NULL));
+    cr_assert(address_of_request(&request, &address, NULL));
     cr_assert(text_equal(address.sandbox_id, "first") && address.port == 1);
     request.host = "10-0-0-1.example.org";
-    cr_assert(address_parse(&request, &address, NULL));
+    cr_assert(address_of_request(&request, &address, NULL));
     cr_assert(text_equal(address.sandbox_id, "second") && address.prefix_length == 0);
     http_headers_clear(&request.headers);
-    cr_assert(address_parse(&request, &address, NULL));
+    cr_assert(address_of_request(&request, &address, NULL));
     cr_assert(text_equal(address.sandbox_id, "third") && address.port == 3);
     cr_assert_str_eq(request.path + address.prefix_length, "/rest");
 }
@@ -40,7 +40,7 @@ Test(address, any_path_gives_a_valid_address_or_an_error)
             path[9 + i] = "//a0179+-.%A"[rand_r(&seed) % 12];
         struct http_request request = {.host = "", .path = path};
         struct address address;
-        if (!address_parse(&request, &address, NULL))
+        if (!address_of_request(&request, &address, NULL))
             continue;
         taken++;
         cr_assert(address.port > 0 && text_is_name(address.sandbox_id, ADDRESS_ID_MAX), "%s", path);
