@@ -4,6 +4,19 @@
 #include <sys/mman.h>
 
 #include "common/base/alloc.h"
+#include "common/base/log.h"
+
+/* In place of what is at `at`, unless that is NULL. */
+static void *map_zeros(void *at, uint64_t size)
+{
+    void *host = mmap(at, size, PROT_READ | PROT_WRITE,
+                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | (at ? MAP_FIXED : 0), -1, 0);
+    /* Dirty logging splits huge pages anyway, and each would cost 2 MiB for one touched byte. A
+     * kernel without them refuses the advice, which is as good. */
+    if (host != MAP_FAILED)
+        (void)madvise(host, size, MADV_NOHUGEPAGE);
+    return host;
+}
 
 struct guest_memory *guest_memory_new(uint64_t size, struct error *err)
 {
@@ -11,20 +24,16 @@ struct guest_memory *guest_memory_new(uint64_t size, struct error *err)
         error_format(err, ERROR_INVALID, "guest memory must be a whole number of MiB");
         return NULL;
     }
-    void *host = mmap(NULL, size, PROT_READ | PROT_WRITE,
-                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    void *host = map_zeros(NULL, size);
     if (host == MAP_FAILED) {
         error_format_errno(err, "map %lu MiB of guest memory", size / MIB);
         return NULL;
     }
-    /* Dirty logging splits huge pages anyway, and each would cost 2 MiB for one touched byte. A
-     * kernel without them refuses the advice, which is as good. */
-    (void)madvise(host, size, MADV_NOHUGEPAGE);
-
     struct guest_memory *memory = xnew(struct guest_memory);
     memory->host = host;
     memory->size = size;
     memory->dirty = xcalloc(size / GUEST_PAGE_SIZE / 64, sizeof(uint64_t));
+    memory->layered = xcalloc(size / GUEST_PAGE_SIZE / 64, sizeof(uint64_t));
     return memory;
 }
 
@@ -34,6 +43,7 @@ void guest_memory_free(struct guest_memory *memory)
         return;
     munmap(memory->host, memory->size);
     free(memory->dirty);
+    free(memory->layered);
     free(memory);
 }
 
@@ -63,18 +73,50 @@ void guest_memory_written(struct guest_memory *memory, const void *pointer, uint
         __atomic_fetch_or(&memory->dirty[page / 64], (uint64_t)1 << (page % 64), __ATOMIC_RELAXED);
 }
 
-void guest_memory_discard(struct guest_memory *memory, void *pointer, uint64_t length)
+/* The bits of a bitmap's word that stand for pages from `first` up to `end`, of which it has some.
+ */
+static uint64_t bits_within(uint64_t word, uint64_t first, uint64_t end)
+{
+    uint64_t from = MAX(first, word * 64) % 64, to = MIN(end - word * 64, 64);
+    return UINT64_MAX >> (64 - (to - from)) << from;
+}
+
+void guest_memory_layered(struct guest_memory *memory, uint64_t page, uint64_t count)
+{
+    for (uint64_t word = page / 64; count > 0 && word * 64 < page + count; word++)
+        memory->layered[word] |= bits_within(word, page, page + count);
+}
+
+void guest_memory_discard(struct guest_memory *memory, const void *pointer, uint64_t length)
 {
     uint64_t offset = (uintptr_t)pointer - (uintptr_t)memory->host;
-    uint64_t first = (offset + GUEST_PAGE_SIZE - 1) / GUEST_PAGE_SIZE;
-    uint64_t end = (offset + length) / GUEST_PAGE_SIZE;
+    uint64_t first = howmany(offset, GUEST_PAGE_SIZE), end = (offset + length) / GUEST_PAGE_SIZE;
     if (first >= end)
         return;
-    (void)madvise(memory->host + first * GUEST_PAGE_SIZE, (end - first) * GUEST_PAGE_SIZE,
-                  MADV_DONTNEED);
-    for (uint64_t page = first; page < end; page++)
-        __atomic_fetch_and(&memory->dirty[page / 64], ~((uint64_t)1 << (page % 64)),
-                           __ATOMIC_RELAXED);
+    /* Any other page is zero in the last snapshot, and a save need not look at it for this. */
+    bool may_remap = memory->remaps < GUEST_REMAPS_MAX, layered = false;
+    for (uint64_t word = first / 64; word * 64 < end; word++) {
+        uint64_t bits = memory->layered[word] & bits_within(word, first, end);
+        if (!bits)
+            continue;
+        layered = true;
+        __atomic_fetch_or(&memory->dirty[word], bits, __ATOMIC_RELAXED);
+        if (may_remap)
+            memory->layered[word] &= ~bits;
+    }
+    uint8_t *start = memory->host + first * GUEST_PAGE_SIZE;
+    uint64_t size = (end - first) * GUEST_PAGE_SIZE;
+    if (!layered || !may_remap) {
+        (void)madvise(start, size, MADV_DONTNEED);
+        return;
+    }
+    /* Advice would bring back the layer's bytes, and later snapshots would have to keep them. */
+    memory->remaps++;
+    if (map_zeros(start, size) == MAP_FAILED) {
+        /* That may have left a hole, and the guest would see whatever was mapped there next. */
+        log_error("replace memory that the guest has freed: %m");
+        abort();
+    }
 }
 
 uint64_t guest_memory_end(const struct guest_memory *memory)

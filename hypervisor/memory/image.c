@@ -69,6 +69,7 @@ bool memory_image_map(const struct memory_image *image, const int *fds, struct g
                  PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE,
                  fds[extent->layer], (off_t)(extent->layer_page * GUEST_PAGE_SIZE)) == MAP_FAILED)
             return error_from_errno(err, "map the saved memory");
+        guest_memory_layered(memory, extent->page, extent->count);
     }
     return true;
 }
@@ -266,6 +267,8 @@ bool memory_image_save(struct memory_image *image, struct guest_memory *memory, 
         return error_from_errno(err, "write the guest's memory");
     plan.extents = xreallocarray(take_pointer(&extents), plan.count + 1, sizeof(*extents));
     adopt_plan(image, &plan, id);
+    for (size_t i = 0; i < image->extent_count; i++)
+        guest_memory_layered(memory, image->extents[i].page, image->extents[i].count);
     memset(memory->dirty, 0, memory->size / GUEST_PAGE_SIZE / 8);
     return true;
 }

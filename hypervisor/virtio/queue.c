@@ -75,13 +75,13 @@ static bool add_part(struct virtq *queue, struct virtq_chain *chain, struct vrin
     if (!writable && chain->writable.count > 0)
         return virtq_fail(queue, "a readable descriptor follows a writable one");
     if (chain->readable.size + chain->writable.size + descriptor.len >
-        (queue->chain_bytes_max ?: VIRTQ_CHAIN_BYTES_MAX))
+        (queue->names_pages ? VIRTQ_NAMED_BYTES_MAX : VIRTQ_CHAIN_BYTES_MAX))
         return virtq_fail(queue, "a request is too large");
     if (descriptor.len == 0)
         return true;
 
     void *data = guest_memory_at(queue->memory, descriptor.addr, descriptor.len,
-                                 writable ? GUEST_WRITE : GUEST_READ);
+                                 writable && !queue->names_pages ? GUEST_WRITE : GUEST_READ);
     if (!data && writable)
         return virtq_fail(queue, "a writable buffer is outside RAM");
     if (!data) {
@@ -124,8 +124,10 @@ bool virtq_pop(struct virtq *queue, struct virtq_chain *chain)
     if (!usable(queue))
         return false;
     uint16_t count = waiting(queue);
-    if (count == 0 && queue->event_index) {
-        store(queue, queue->used + used_entry(queue->size), queue->next_available);
+    uint64_t event = queue->used + used_entry(queue->size);
+    /* Storing what is there already would cost each restored copy a page of its own. */
+    if (count == 0 && queue->event_index && load(queue, event) != queue->next_available) {
+        store(queue, event, queue->next_available);
         count = waiting(queue);
     }
     if (count == 0)

@@ -11,6 +11,8 @@ enum {
 
 /* Descriptors may overlap, so RAM does not bound a chain. */
 #define VIRTQ_CHAIN_BYTES_MAX (16 * MIB)
+/* For a queue that only names pages. Linux reports up to 32 blocks of 4 MiB at once. */
+#define VIRTQ_NAMED_BYTES_MAX (128 * MIB)
 
 struct virtq {
     struct guest_memory *memory;
@@ -19,8 +21,8 @@ struct virtq {
     bool ready;
     uint64_t descriptors, available, used;
     bool event_index;
-    /* The device may set this, in place of VIRTQ_CHAIN_BYTES_MAX. */
-    uint64_t chain_bytes_max;
+    /* The device never writes to the buffers, so they are not marked for the next snapshot. */
+    bool names_pages;
 
     uint16_t next_available, next_used;
     uint16_t published_used;

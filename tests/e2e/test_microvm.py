@@ -95,7 +95,12 @@ def test_memory_that_a_guest_frees_goes_back_to_the_host_and_the_rest_stays_whol
 
     keeper = Keeper.start(cluster)
     box = Sandbox.connect(keeper.id, 3600, request_timeout=scaled(120))
-    run(box, "dd if=/dev/zero of=/dev/shm/used bs=1M count=48")
+    # Not zeros, which a snapshot leaves out anyway.
+    run(
+        box,
+        "yes | head -c 1M >/dev/shm/part; for i in {1..48}; do echo /dev/shm/part; done >/tmp/parts",
+    )
+    run(box, "xargs cat </tmp/parts >/dev/shm/used")
     keeper.remember(1)
     snapshot = keeper.snapshot()
     peak = held_mib()
@@ -103,6 +108,6 @@ def test_memory_that_a_guest_frees_goes_back_to_the_host_and_the_rest_stays_whol
     wait_until(lambda: held_mib() < peak - 32, "the memory to go back", interval=0.2)
     keeper.cycle(2)
     keeper.roll_back(snapshot)
-    assert run(box, "cmp -n 48M /dev/zero /dev/shm/used && echo whole") == "whole\n"
+    assert run(box, "xargs cat </tmp/parts | cmp - /dev/shm/used && echo whole") == "whole\n"
     keeper.check()
     keeper.kill()

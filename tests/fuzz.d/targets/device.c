@@ -209,7 +209,7 @@ static bool drive(struct device *(*make)(struct rig *), int host, int peer, stru
     static _Alignas(GUEST_PAGE_SIZE) uint8_t ram[RAM], own[RAM];
     uint64_t dirty[RAM / GUEST_PAGE_SIZE / 64] = {0};
     struct rig rig = {.make = make,
-                      .memory = {ram, RAM, dirty},
+                      .memory = {.host = ram, .size = RAM, .dirty = dirty},
                       .own = own,
                       .wiring = {&rig.memory, count_interrupt, &rig, 5},
                       .host = host,

@@ -66,7 +66,20 @@ static bool restores_whole(const struct guest *guest)
     return same;
 }
 
-Test(image, any_history_of_writes_saves_and_restores_keeps_every_byte)
+static void go_on_restored(struct guest *guest)
+{
+    struct guest_memory *copy = restore(guest);
+    guest_memory_free(guest->memory);
+    guest->memory = copy;
+}
+
+static void discard(struct guest *guest, uint64_t page, uint64_t count)
+{
+    guest_memory_discard(guest->memory, guest->memory->host + page * GUEST_PAGE_SIZE,
+                         count * GUEST_PAGE_SIZE);
+}
+
+Test(image, any_history_of_writes_discards_saves_and_restores_keeps_every_byte)
 {
     for (unsigned seed = 1; seed <= 4; seed++) {
         GUEST(guest, 4 * MIB);
@@ -76,14 +89,15 @@ Test(image, any_history_of_writes_saves_and_restores_keeps_every_byte)
                 uint64_t page = rand_r(&state) % 1024;
                 uint64_t count = 1 + rand_r(&state) % (rand_r(&state) % 4 ? 4 : 100);
                 fill(&guest, page, MIN(count, 1024 - page), rand_r(&state) % 3 ? round + 1 : 0);
+                if (rand_r(&state) % 4 == 0)
+                    discard(&guest, rand_r(&state) % 900, rand_r(&state) % 124);
             }
             save(&guest);
             cr_assert(restores_whole(&guest), "seed %u, round %d", seed, round);
-            if (rand_r(&state) % 4 == 0) {
-                struct guest_memory *copy = restore(&guest);
-                guest_memory_free(guest.memory);
-                guest.memory = copy;
-            }
+            if (rand_r(&state) % 4 == 0)
+                go_on_restored(&guest);
+            if (rand_r(&state) % 16 == 0)
+                guest.memory->remaps = GUEST_REMAPS_MAX;
         }
     }
 }
@@ -98,6 +112,42 @@ Test(image, a_save_writes_the_change_and_no_zeros)
     cr_assert_eq(save(&guest), 3);
     cr_assert_eq(save(&guest), 0);
     cr_assert_eq(guest.image.layer_count, 2);
+    cr_assert(restores_whole(&guest));
+}
+
+Test(image, discarded_pages_leave_the_next_snapshot_and_stay_in_the_last)
+{
+    for (int restored = 0; restored <= 1; restored++) {
+        GUEST(guest, 4 * MIB);
+        fill(&guest, 0, 1000, 1);
+        save(&guest);
+        struct guest_memory *sibling = restore(&guest);
+        if (restored)
+            go_on_restored(&guest);
+        fill(&guest, 500, 100, 2);
+        discard(&guest, 10, 1000);
+        cr_assert_eq(save(&guest), 10);
+        cr_assert_eq(guest.image.layer_count, 1);
+        cr_assert(restores_whole(&guest));
+        cr_assert_eq(sibling->host[550 * GUEST_PAGE_SIZE], 1);
+        guest_memory_free(sibling);
+    }
+}
+
+Test(image, discards_make_no_more_mappings_than_the_limit)
+{
+    GUEST(guest, MIB);
+    fill(&guest, 0, 64, 1);
+    save(&guest);
+    go_on_restored(&guest);
+    fill(&guest, 0, 64, 2);
+    save(&guest);
+    guest.memory->remaps = GUEST_REMAPS_MAX - 1;
+    discard(&guest, 1, 1);
+    discard(&guest, 3, 1);
+    for (size_t page = 0; page < 5; page++)
+        cr_assert_eq(guest.memory->host[page * GUEST_PAGE_SIZE], "\2\0\2\1\2"[page]);
+    save(&guest);
     cr_assert(restores_whole(&guest));
 }
 

@@ -225,6 +225,7 @@ Test(virtio, devices_recover_from_a_driver_that_acts_at_random)
         {virtio_rng_new(&driver.wiring, NULL), 0},
         {virtio_pmem_new(&driver.wiring, 4 * GIB, 2 * MIB, NULL), 0},
         {virtio_blk_new(&driver.wiring, disk, NULL), 0},
+        {virtio_balloon_new(&driver.wiring, NULL), 0},
         {virtio_net_new(&driver.wiring, -1, (const uint8_t *)"abcdef", NULL), 1},
         {virtio_vsock_new(&driver.wiring, listener, NULL), 1},
     };
