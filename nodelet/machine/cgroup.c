@@ -415,19 +415,29 @@ bool cgroup_remove(struct cgroup *group, struct error *err)
     return true;
 }
 
-bool cgroup_measure(const struct cgroup *group, struct cgroup_usage *usage, struct error *err)
+bool cgroup_measure_cpu(const struct cgroup *group, uint64_t *cpu_ns, struct error *err)
 {
     auto_free char *cpu = get(group, CPUACCT, unified ? "cpu.stat" : "cpuacct.usage", err);
+    if (!cpu)
+        return false;
+    *cpu_ns = unified ? hierarchy_read_counter(cpu, "usage_usec") * 1000 : strtoull(cpu, NULL, 10);
+    return true;
+}
+
+bool cgroup_measure(const struct cgroup *group, struct cgroup_usage *usage, struct error *err)
+{
+    uint64_t cpu_ns;
+    if (!cgroup_measure_cpu(group, &cpu_ns, err))
+        return false;
     auto_free char *memory =
         get(group, MEMORY, unified ? "memory.current" : "memory.usage_in_bytes", err);
     auto_free char *detail = get(group, MEMORY, "memory.stat", err);
     auto_free char *events =
         get(group, MEMORY, unified ? "memory.events" : "memory.oom_control", err);
-    if (!cpu || !memory || !detail || !events)
+    if (!memory || !detail || !events)
         return false;
     *usage = (struct cgroup_usage){
-        .cpu_ns =
-            unified ? hierarchy_read_counter(cpu, "usage_usec") * 1000 : strtoull(cpu, NULL, 10),
+        .cpu_ns = cpu_ns,
         .memory = strtoull(memory, NULL, 10),
         .cache = hierarchy_read_counter(detail, unified ? "file" : "cache"),
         .oom_kills = hierarchy_read_counter(events, "oom_kill"),

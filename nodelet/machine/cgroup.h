@@ -59,3 +59,5 @@ struct cgroup_usage {
 };
 
 bool cgroup_measure(const struct cgroup *group, struct cgroup_usage *usage, struct error *err);
+/* Only the CPU time, which is much cheaper to read. */
+bool cgroup_measure_cpu(const struct cgroup *group, uint64_t *cpu_ns, struct error *err);

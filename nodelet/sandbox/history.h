@@ -23,6 +23,7 @@ struct history {
     char machine_id[16];
     uint64_t cpu_ns, oom_kills;
     int64_t sampled_ns;
+    unsigned repeats; /* how many of the latest samples are copies of the one before them */
 };
 
 void history_note(struct history *history, const char *level, const char *format, ...)

@@ -12,6 +12,8 @@
 
 enum {
     SAMPLE_INTERVAL_MS = 5000,
+    SLICE_MS = 100,
+    REPEATS_MAX = 11,
     AGENT_TIMEOUT_MS = 3000,
     RECLAIM_FROM_BYTES = 32 << 20,
     AGENT_ENTRIES_MAX = 1000,
@@ -82,7 +84,28 @@ static void record_sample(struct sandbox *sandbox, const Cube__AgentMetrics *gue
     history->cpu_ns = usage.cpu_ns;
     history->oom_kills = usage.oom_kills;
     history->sampled_ns = now;
+    history->repeats = 0;
     history_add_sample(history, &sample);
+}
+
+/* A container that has not run has changed neither its memory nor its disk. The host may take some
+ * of its cache, so it is still measured in full now and then. False if it must be now. */
+static bool repeat_sample(struct sandbox *sandbox)
+{
+    const struct machine *machine = sandbox->machine;
+    struct history *history = &sandbox->history;
+    uint64_t cpu_ns;
+    if (!machine->backend->shares_kernel || history->repeats == REPEATS_MAX ||
+        !text_equal(history->machine_id, machine->id) ||
+        !cgroup_measure_cpu(machine->cgroup, &cpu_ns, NULL) || cpu_ns != history->cpu_ns)
+        return false;
+    Cube__NodeMetric sample = *history->samples[history->sample_count - 1];
+    sample.time_ms = clock_wall_ms();
+    sample.cpu_used_percent = 0;
+    history->sampled_ns = clock_monotonic_ns();
+    history->repeats++;
+    history_add_sample(history, &sample);
+    return true;
 }
 
 static bool ask_agent(const struct sandbox *sandbox, const char *method, const void *request,
@@ -122,7 +145,8 @@ static void sample_task(void *argument)
     sample(id);
 }
 
-/* The samples are spread over the interval, so that many sandboxes make no spike. */
+/* The samples are spread over the interval, so that many sandboxes make no spike, but in slices, so
+ * that they do not each cost a wake-up. */
 static void sample_for_ever(void *unused)
 {
     (void)unused;
@@ -134,9 +158,16 @@ static void sample_for_ever(void *unused)
         const struct sandbox *sandbox;
         table_foreach (sandbox, sandbox_table())
             ids[count++] = xstrdup(sandbox->id);
+        size_t slice = count * SLICE_MS / SAMPLE_INTERVAL_MS + 1;
         for (size_t i = 0; i < count; i++) {
-            task_start(sample_task, ids[i]);
-            task_sleep(deadline_left(round_end) / (int64_t)(count - i));
+            struct sandbox *idle = peek_idle(ids[i]);
+            if (idle && !repeat_sample(idle))
+                task_start(sample_task, ids[i]);
+            else
+                free(ids[i]);
+            if ((i + 1) % slice == 0)
+                task_sleep(deadline_left(round_end) * (int64_t)slice /
+                           (int64_t)(count - i - 1 + slice));
         }
         task_sleep(deadline_left(round_end));
     }

@@ -309,6 +309,15 @@ def test_metrics_show_the_sandbox_and_not_the_host(node):
     assert 0 < latest.disk_used < latest.disk_total <= 4096 * MIB
 
 
+@pytest.mark.slow
+def test_metrics_go_on_while_idle_and_follow_what_comes_after(node):
+    box = create()
+    idle = wait_until(lambda: box.get_metrics()[2:], "three samples")[-1]
+    assert idle.mem_used > 0 and idle.disk_used > 0
+    run(box, "head -c 32M /dev/zero >data; sync data")
+    wait_until(lambda: box.get_metrics()[-1].disk_used > idle.disk_used + 30 * MIB, timeout=30)
+
+
 def test_the_pool_serves_creates_and_a_full_node_refuses_them(new_cluster):
     cluster = new_cluster(CUBE_NODE_POOL="1", CUBE_NODE_MAX_SANDBOXES="1")
 
