@@ -75,6 +75,19 @@ static bool probe_gvisor(struct error *err)
     return probe_with(GVISOR_PROGRAM, err) && gvisor_probe(err);
 }
 
+/* Loading the nodelet's libraries is a sixth of a start, and cube-box is static and has the same
+ * helper. It is held open, so that an upgrade does not change it under a running nodelet. */
+static char *static_helper;
+
+static bool setup(struct error *err)
+{
+    auto_free char *path = paths_program("cube-box");
+    int held = access(path, X_OK) == 0 ? open(path, O_PATH | O_CLOEXEC) : -1;
+    if (held >= 0)
+        static_helper = xasprintf("/proc/%d/fd/%d", getpid(), held);
+    return criu_setup(err);
+}
+
 static bool is_gvisor(const struct machine *machine)
 {
     return machine->backend == &backend_gvisor;
@@ -178,8 +191,12 @@ static pid_t start_helper(const struct machine *machine, int input, const int *f
     auto_free char *shared_size = xasprintf("size=%um", machine->resources.memory_mb / 2);
     char loops[MACHINE_LAYERS_MAX + 1][NUMBER_SIZE];
     const char *argv[MACHINE_LAYERS_MAX + 9] = {
-        OWN_PROGRAM,  HELPER_OPTION, machine->memory_restored ? "restore" : machine->backend->name,
-        runtime_root, machine->id,   agent,
+        static_helper && !machine->memory_restored ? static_helper : OWN_PROGRAM,
+        HELPER_OPTION,
+        machine->memory_restored ? "restore" : machine->backend->name,
+        runtime_root,
+        machine->id,
+        agent,
         shared_size};
     for (size_t i = 0; i <= container->record.layer_count; i++) {
         text_format(loops[i], NUMBER_SIZE, "%d",
@@ -395,7 +412,7 @@ const struct backend backend_container = {
     .name = "container",
     .shares_kernel = true,
     .probe = probe,
-    .setup = criu_setup,
+    .setup = setup,
     .start = start,
     .adopt = adopt,
     .release = release,

@@ -1,5 +1,5 @@
 /* Work that changes a process's namespaces, and so cannot be done in the daemon. The nodelet runs
- * its own program again with HELPER_OPTION, and main hands over to helper_main. */
+ * its own program, or cube-box, with HELPER_OPTION, and main hands over to helper_main. */
 #pragma once
 
 #include "nodelet/machine/machine.h"

@@ -67,6 +67,14 @@ static bool write_host_name(const char *name, struct error *err)
            ensure_part("/etc/hosts", host, err);
 }
 
+/* The first write to an image's file copies it and waits for the disk. A machine that has no name
+ * yet gets that done before anybody is waiting for it. */
+static void prepare_for_host_name(void)
+{
+    int hosts = open("/etc/hosts", O_WRONLY | O_CLOEXEC | O_NONBLOCK);
+    close_fd(&hosts);
+}
+
 static bool write_nameservers(const Cube__AgentClaim *claim, struct error *err)
 {
     auto_free char *text = xstrdup("");
@@ -105,6 +113,8 @@ static bool write_settings(void *argument, struct error *err)
     const Cube__AgentClaim *claim = job->claim;
     if (job->certificates)
         job->trust_store = find_trust_store();
+    if (text_empty(claim->hostname))
+        prepare_for_host_name();
     return (!job->host_name || write_host_name(claim->hostname, err)) &&
            (!job->nameservers || write_nameservers(claim, err)) &&
            (!job->certificates ||
