@@ -2,13 +2,12 @@
 run the same files, in turns."""
 
 import json
-import os
 import statistics
-import subprocess
 
 from harness.user import User
 
 from . import Row, benchmark
+from .container import hide_second_hierarchy
 
 ROUNDS, ROUNDS_PER_PODMAN = 200, 10
 
@@ -27,12 +26,6 @@ print(json.dumps({name: taken[1:] for name, taken in times.items()}))
 """
 
 
-def _hide_second_hierarchy():
-    """Podman's crun refuses a host that mounts both versions of cgroups."""
-    if os.path.ismount("/sys/fs/cgroup/unified"):
-        subprocess.run(["umount", "/sys/fs/cgroup/unified"], check=True)
-
-
 @benchmark()
 def start():
     with User() as user:
@@ -48,7 +41,7 @@ def start():
         done = user.run(
             *["/usr/bin/python3", "-c", TIMER, json.dumps(commands), ROUNDS],
             env={"XDG_RUNTIME_DIR": user.own(user.folder / "run", 0o700)},
-            before=_hide_second_hierarchy,
+            before=hide_second_hierarchy,
         )
         assert done.returncode == 0, done.stderr
     median = {name: statistics.median(taken) for name, taken in json.loads(done.stdout).items()}
