@@ -20,6 +20,8 @@ enum {
     STALL_TIMEOUT_MS = 300000,
     /* The least life that a sandbox has after a call. Connecting never shortens it. */
     CONNECT_SECONDS = 60,
+    /* What the SDKs give one that they resume. */
+    RESUME_SECONDS = 300,
 };
 
 void call_clear(struct call *call)
@@ -133,8 +135,14 @@ bool call_sandbox_api(const struct call *call, const char *method, const char *s
 
 bool call_connect(struct call *call, struct error *err)
 {
-    return call->sandbox ||
-           call_sandbox_api(call, "POST", "/connect", json_pack("{si}", "timeout", CONNECT_SECONDS),
+    if (call->sandbox)
+        return true;
+    auto_json json_t *info = NULL;
+    if (!call_sandbox_api(call, "GET", "", NULL, &info, err))
+        return false;
+    bool paused = text_equal(json_get_text(info, "state"), "paused");
+    return call_sandbox_api(call, "POST", "/connect",
+                            json_pack("{si}", "timeout", paused ? RESUME_SECONDS : CONNECT_SECONDS),
                             &call->sandbox, err);
 }
 

@@ -5,6 +5,7 @@ import json
 import random
 import re
 import subprocess
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from harness import scaled, wait_until
@@ -50,6 +51,13 @@ def test_the_official_client_calls_every_tool(cluster, interpreter_id, transport
     with connect(cluster, transport, mode) as tools:
         tour(cluster, tools, interpreter_id)
         assert tools.called == {name for name in tools.listed() if not name.startswith("browser_")}
+
+
+def test_a_paused_sandbox_is_resumed_for_as_long_as_the_sdks_give(tools, sandbox, box):
+    sandbox.pause()
+    before = datetime.now(UTC)
+    tools.call("run_command", **box, command="true")
+    assert sandbox.get_info().end_at - before > timedelta(seconds=299)
 
 
 @pytest.mark.parametrize(("transport", "mode"), EVERY_WAY)

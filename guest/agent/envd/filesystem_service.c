@@ -108,7 +108,7 @@ static bool do_move(void *argument, struct error *err)
 {
     struct job *job = argument;
     struct stat status;
-    auto_free char *parent = path_parent(job->destination);
+    auto_free char *parent = path_folder(job->destination);
     if (lstat(job->path, &status) < 0)
         return path_error(err, "move", job->path);
     if (!path_make_folders(parent, &job->account, err))

@@ -93,7 +93,7 @@ static bool begin_member(const struct tar_member *member, void *context, struct 
         S_ISDIR(status.st_mode))
         return true;
 
-    auto_free char *parent = path_parent(extraction->path);
+    auto_free char *parent = path_folder(extraction->path);
     if (!path_make_folders(parent, &extraction->folder_owner, err))
         return false;
     if (unlink(extraction->path) < 0 && errno != ENOENT)
@@ -167,7 +167,7 @@ static bool export_for_move(tar_sink *sink, void *sink_context, void *source, st
 
 bool archive_move(const char *source, const char *destination, struct error *err)
 {
-    auto_free char *parent = path_parent(destination);
+    auto_free char *parent = path_folder(destination);
     auto_free char *real_parent = realpath(parent, NULL);
     auto_free char *real_source = realpath(source, NULL);
     const char *rest = real_parent && real_source ? text_after(real_parent, real_source) : NULL;
@@ -175,7 +175,7 @@ bool archive_move(const char *source, const char *destination, struct error *err
         return error_set(err, ERROR_INVALID, "cannot move '%s' into itself", source);
 
     auto_free char *scratch = staging_name(parent, STAGING_NEW);
-    auto_free char *copy = path_join(scratch, MOVED_NAME);
+    auto_free char *copy = path_child(scratch, MOVED_NAME);
     bool copied =
         archive_extract(scratch, NULL, export_for_move, (void *)source, err) &&
         (rename(copy, destination) == 0 || path_error(err, "move a file to", destination));

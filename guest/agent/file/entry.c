@@ -133,7 +133,7 @@ static bool list_one(struct walk_entry *found, void *context, struct error *err)
     if (listing->list.n_entries == ENTRY_LIST_MAX)
         return error_set(err, ERROR_TOO_LARGE, "'%s' has more than %d entries to that depth",
                          listing->root, ENTRY_LIST_MAX);
-    auto_free char *path = path_join(listing->root, found->path);
+    auto_free char *path = path_child(listing->root, found->path);
     array_append(listing->list.entries, listing->list.n_entries,
                  describe(path, &found->status, listing->accounts));
     return true;

@@ -47,12 +47,12 @@ const char *path_name(const char *path)
     return slash && slash[1] ? slash + 1 : path;
 }
 
-char *path_join(const char *folder, const char *name)
+char *path_child(const char *folder, const char *name)
 {
     return xasprintf("%s%s%s", folder, !*folder || text_ends_with(folder, "/") ? "" : "/", name);
 }
 
-char *path_parent(const char *path)
+char *path_folder(const char *path)
 {
     const char *slash = strrchr(path, '/');
     return slash && slash != path ? xstrndup(path, (size_t)(slash - path)) : xstrdup("/");

@@ -11,8 +11,8 @@ bool path_resolve(const char *path, const char *home, const char *directory, cha
 /* What follows the last '/', or "/" for the root. */
 const char *path_name(const char *path);
 /* On the heap. */
-char *path_join(const char *folder, const char *name);
-char *path_parent(const char *path);
+char *path_child(const char *folder, const char *name);
+char *path_folder(const char *path);
 
 /* Makes the folder and its missing parents, owned by `owner`. Blocks. */
 bool path_make_folders(const char *path, const struct account *owner, struct error *err);

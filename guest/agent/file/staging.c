@@ -44,9 +44,9 @@ static char *follow_links(const char *path)
         char target[PATH_MAX] = "";
         if (readlink(current, target, sizeof(target) - 1) < 0)
             break;
-        auto_free char *parent = path_parent(current);
+        auto_free char *parent = path_folder(current);
         free(current);
-        current = target[0] == '/' ? xstrdup(target) : path_join(parent, target);
+        current = target[0] == '/' ? xstrdup(target) : path_child(parent, target);
     }
     return current;
 }
@@ -70,7 +70,7 @@ bool staging_begin(struct staging *staging, const char *path, const struct accou
     if (exists && !S_ISREG(old.st_mode))
         return open_in_place(staging, err);
 
-    auto_free char *parent = path_parent(staging->destination);
+    auto_free char *parent = path_folder(staging->destination);
     if (!exists && !path_make_folders(parent, owner, err))
         return false;
     auto_free char *temporary = staging_name(parent, exists ? STAGING_REPLACEMENT : STAGING_NEW);

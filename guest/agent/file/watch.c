@@ -76,7 +76,7 @@ static bool report(struct watch *watch, const char *name, Envd__EventType type, 
     event->name = xstrdup(*name ? name : ".");
     event->type = type;
     if (watch->include_entry && type != REMOVED && type != RENAMED) {
-        auto_free char *path = path_join(watch->root, name);
+        auto_free char *path = path_child(watch->root, name);
         event->entry = entry_describe(path, &watch->accounts, NULL);
     }
     array_append(watch->batch.events, watch->batch.n_events, event);
@@ -94,7 +94,7 @@ static bool add_folder(struct watch *watch, const char *name, struct error *err)
     uint32_t mask = IN_ONLYDIR | IN_EXCL_UNLINK | (*name ? IN_DONT_FOLLOW : 0);
     for (size_t i = 0; i < ARRAY_SIZE(kinds); i++)
         mask |= kinds[i].mask;
-    auto_free char *path = path_join(watch->root, name);
+    auto_free char *path = path_child(watch->root, name);
     int descriptor = inotify_add_watch(watch->inotify, path, mask);
     if (descriptor < 0 && errno == ENOSPC)
         return error_set(err, ERROR_QUOTA, "'%s' has too many folders to watch", watch->root);
@@ -112,7 +112,7 @@ static bool add_folder(struct watch *watch, const char *name, struct error *err)
 static bool scan_entry(struct walk_entry *entry, void *context, struct error *err)
 {
     const struct scan *scan = context;
-    auto_free char *name = path_join(scan->path, entry->path);
+    auto_free char *name = path_child(scan->path, entry->path);
     if (entry->descend && !add_folder(scan->watch, name, err))
         return false;
     if (!scan->report || staging_role(entry->name) != STAGING_NONE)
@@ -127,7 +127,7 @@ static bool add_tree(struct watch *watch, const char *name, bool is_new, struct 
 {
     if (!add_folder(watch, name, err))
         return false;
-    auto_free char *path = path_join(watch->root, name);
+    auto_free char *path = path_child(watch->root, name);
     auto_close int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     return fd < 0 || walk_tree(fd, scan_entry, &(struct scan){watch, name, is_new}, err);
 }
@@ -157,7 +157,7 @@ static bool translate(struct watch *watch, const struct inotify_event *event, st
     if (!folder || (event->len == 0 && *folder->path))
         return true;
     const char *leaf = event->len ? event->name : "";
-    auto_free char *name = path_join(folder->path, leaf);
+    auto_free char *name = path_child(folder->path, leaf);
 
     if (staging_role(leaf) != STAGING_NONE) {
         if (event->mask & IN_MOVED_FROM) {

@@ -95,7 +95,7 @@ static bool write_files(const char *folder, const struct account *account, const
     if (!folder_make(folder, 0755, err))
         return false;
     for (size_t i = 0; i < ARRAY_SIZE(files); i++) {
-        auto_free char *path = path_join(folder, files[i].name);
+        auto_free char *path = path_child(folder, files[i].name);
         if (!file_replace_volatile(path, files[i].text, strlen(files[i].text), 0400, err))
             return false;
         if (chown(path, account->uid, account->gid) < 0)
@@ -147,7 +147,7 @@ static void join_terminal_group(struct account *account)
 static bool launch(char *folder, const struct account *account, struct child *child,
                    struct error *err)
 {
-    auto_free char *config = path_join(folder, "config");
+    auto_free char *config = path_child(folder, "config");
     char *argv[] = {(char *)find_program(), "-i", "-e", "-f", config, NULL};
     auto_environment struct environment environment = {0};
     environment_set(&environment, "HOME", account->home, NULL);
