@@ -10,13 +10,21 @@ enum {
     ENVD_PORT = 49983,
     /* The least that connecting takes; it never shortens a sandbox's life. */
     CONNECT_SECONDS = 60,
+    /* What the SDKs give one that they resume. */
+    RESUME_SECONDS = 300,
     REPLY_MAX = 1 << 20,
 };
 
 bool envd_open(struct envd *envd, const char *id, const char *user, struct error *err)
 {
     auto_json json_t *sandbox = NULL;
-    auto_json json_t *connection = json_pack("{si}", "timeout", CONNECT_SECONDS);
+    auto_json json_t *info = NULL;
+    auto_free char *info_path = client_path("/sandboxes/%s", id);
+    if (!client_call("GET", info_path, NULL, &info, err))
+        return false;
+    bool paused = text_equal(json_get_text(info, "state"), "paused");
+    auto_json json_t *connection =
+        json_pack("{si}", "timeout", paused ? RESUME_SECONDS : CONNECT_SECONDS);
     auto_free char *path = client_path("/v2/sandboxes/%s/connect", id);
     if (!client_call("POST", path, connection, &sandbox, err))
         return false;

@@ -1,8 +1,9 @@
-"""Contexts, logs, top, and what cubectl says of itself."""
+"""Contexts, logs, top, resuming, and what cubectl says of itself."""
 
 import json
 import re
 import subprocess
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from harness import ROOT, wait_until
@@ -114,3 +115,10 @@ def test_top_puts_the_heaviest_first(cluster, team):
 
     assert wait_until(rows)[0]["sandboxID"] == boxes[1]
     assert len(cluster.ctl("top", env=env).stdout.splitlines()) == 4
+
+
+def test_exec_resumes_a_paused_sandbox_for_as_long_as_the_sdks_give(cluster, sandbox):
+    sandbox.pause()
+    before = datetime.now(UTC)
+    cluster.ctl("sandbox", "exec", sandbox.sandbox_id, "--", "true")
+    assert sandbox.get_info().end_at - before > timedelta(seconds=299)
