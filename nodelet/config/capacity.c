@@ -47,7 +47,7 @@ Cube__NodeSupply capacity_host_disk(void)
     if (statvfs(folder, &found) < 0 || found.f_blocks == 0)
         return disk;
     disk.total_mb = found.f_blocks * found.f_frsize / MIB;
-    disk.free_mb = found.f_bfree * found.f_frsize / MIB;
+    disk.free_mb = found.f_bavail * found.f_frsize / MIB;
     disk.exhausted = disk.free_mb < DISK_RESERVE_MB;
     return disk;
 }

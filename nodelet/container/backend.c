@@ -16,6 +16,7 @@
 #include "common/config/paths.h"
 #include "common/loop/process.h"
 #include "common/loop/stream.h"
+#include "nodelet/config/capacity.h"
 #include "nodelet/container/criu.h"
 #include "nodelet/container/disk.h"
 #include "nodelet/container/gvisor.h"
@@ -39,6 +40,7 @@ struct container {
     struct loop_device *layers[MACHINE_LAYERS_MAX];
     int console;
     size_t mount_count;
+    bool writes_lost;
 };
 
 /* The arguments of work that runs on a worker. */
@@ -316,11 +318,32 @@ static int open_changes(const struct machine *machine, struct error *err)
     return open_on_disk(machine, "upper", err);
 }
 
+/* A write that the host's disk has no room for is lost, so none is forced out without room. */
+static bool check_room_to_flush(const struct machine *machine, struct error *err)
+{
+    struct cgroup_usage usage = {0};
+    cgroup_measure(machine->cgroup, &usage, NULL);
+    Cube__NodeSupply host = capacity_host_disk();
+    return !(host.exhausted || (host.total_mb && host.free_mb < usage.dirty / MIB)) ||
+           error_set(err, ERROR_NO_SPACE, "write out the sandbox's disk: %s", strerror(ENOSPC));
+}
+
+/* The kernel tells of lost writes once. The mark keeps a later checkpoint from passing as whole. */
 static bool flush_work(void *argument, struct error *err)
 {
     const struct job *job = argument;
+    struct container *container = job->machine->backend_state;
+    auto_free char *mark = xasprintf("%s/writes-lost", job->machine->folder);
+    if (container->writes_lost || file_exists(mark))
+        return error_set(err, ERROR_CORRUPT,
+                         "some writes did not reach the host's disk, which was full or failing; "
+                         "copy out the files that matter");
     auto_close int disk = open_on_disk(job->machine, ".", err);
-    return disk >= 0 && disk_flush(disk, err);
+    if (disk < 0 || disk_flush(disk, err))
+        return disk >= 0;
+    container->writes_lost = true;
+    mknod(mark, S_IFREG | 0600, 0);
+    return false;
 }
 
 static bool copy_work(void *argument, struct error *err)
@@ -369,7 +392,7 @@ static bool checkpoint(struct machine *machine, const struct checkpoint_request 
     Cube__StoredContainer record = CUBE__STORED_CONTAINER__INIT;
     record.layer_count = container->record.layer_count;
     struct job job = {.machine = machine, .checkpoint = request->folder, .record = &record};
-    if (!task_offload(flush_work, &job, err))
+    if (!check_room_to_flush(machine, err) || !task_offload(flush_work, &job, err))
         return false;
     struct error lack = {0};
     bool with_memory = !request->files_only && criu_is_prepared(machine);

@@ -440,6 +440,7 @@ bool cgroup_measure(const struct cgroup *group, struct cgroup_usage *usage, stru
         .cpu_ns = cpu_ns,
         .memory = strtoull(memory, NULL, 10),
         .cache = hierarchy_read_counter(detail, unified ? "file" : "cache"),
+        .dirty = hierarchy_read_counter(detail, unified ? "file_dirty" : "dirty"),
         .oom_kills = hierarchy_read_counter(events, "oom_kill"),
     };
     return true;

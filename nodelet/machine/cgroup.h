@@ -55,6 +55,7 @@ void cgroup_close(struct cgroup *group);
 struct cgroup_usage {
     uint64_t cpu_ns;
     uint64_t memory, cache; /* bytes; the first includes the second */
+    uint64_t dirty;         /* bytes of the cache that are not on disk yet */
     uint64_t oom_kills;
 };
 

@@ -24,7 +24,6 @@ enum obstacle {
     OBSTACLE_TOO_SMALL,
     OBSTACLE_CORDONED,
     OBSTACLE_NOT_READY,
-    OBSTACLE_SHORT,
     OBSTACLE_FULL,
     OBSTACLE_BUSY,
     OBSTACLE_NONE,
@@ -126,8 +125,6 @@ static enum obstacle judge(const struct placement_node *node,
         return OBSTACLE_CORDONED;
     if (!node->ready)
         return OBSTACLE_NOT_READY;
-    if (node->stock->short_of)
-        return OBSTACLE_SHORT;
     if (fullness(info, &node->used, &request->size, 1) > 1)
         return OBSTACLE_FULL;
     bool busy = info->max_starting && node->used.starting >= info->max_starting;
@@ -143,7 +140,7 @@ static double cost(const struct placement_node *node, const struct placement_req
     bool downloads = wanted && !stock_holds(node->stock, wanted);
     return fullness(node->info, &node->used, &request->size,
                     downloads ? 1 + DOWNLOAD_HANDICAP : 1) +
-           MAX(0, node->stock->pressure - PRESSURE_THRESHOLD) + node->stock->refused;
+           MAX(0, node->stock->pressure - PRESSURE_THRESHOLD) + node->stock->doubtful;
 }
 
 static bool explain_full(const struct placement_node *node, struct error *err)
@@ -187,10 +184,6 @@ static bool explain(enum obstacle obstacle, const struct placement_node *node,
         return error_set(err, ERROR_UNAVAILABLE, "node %s is cordoned", info->node_id);
     case OBSTACLE_NOT_READY:
         return error_set(err, ERROR_UNAVAILABLE, "node %s is not responding", info->node_id);
-    case OBSTACLE_SHORT:
-        return error_set(err, ERROR_UNAVAILABLE,
-                         "no node has room for the sandbox: node %s is full, with no %s left",
-                         info->node_id, node->stock->short_of);
     case OBSTACLE_FULL:
         return explain_full(node, err);
     default:
@@ -229,7 +222,7 @@ const struct placement_node *placement_choose(const struct placement_node *nodes
         explain(best_obstacle, best, &request, err);
     else
         error_format(err, ERROR_UNAVAILABLE, "no node has registered that could run the sandbox");
-    if (err && best_obstacle >= OBSTACLE_SHORT)
+    if (err && best_obstacle >= OBSTACLE_FULL)
         err->system_errno = best_obstacle == OBSTACLE_BUSY ? EBUSY : ENOSPC;
     return NULL;
 }

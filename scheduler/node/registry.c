@@ -304,7 +304,7 @@ void node_note_refusal(const char *id)
 {
     struct node *node = table_get(&nodes, id);
     if (node)
-        node->stock.refused = true;
+        node->stock.doubtful = true;
 }
 
 const Cube__NodeInfo *node_info(const char *id)

@@ -28,10 +28,8 @@ void stock_update(struct stock *stock, const Cube__NodeReport *report)
 {
     stock_clear(stock);
     stock->pressure = MAX(used_share(report->memory), used_share(report->disk));
-    if (report->memory && report->memory->exhausted)
-        stock->short_of = "memory";
-    else if (report->disk && report->disk->exhausted)
-        stock->short_of = "disk space";
+    stock->doubtful =
+        (report->memory && report->memory->exhausted) || (report->disk && report->disk->exhausted);
 
     stock->keys = xcalloc(report->n_template_ids + report->n_checkpoint_ids + 1, sizeof(uint64_t));
     for (size_t i = 0; i < report->n_template_ids; i++)

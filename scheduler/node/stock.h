@@ -9,10 +9,9 @@
 struct stock {
     /* The share of the host's memory, or of its disk, that is in use: whichever is greater. */
     double pressure;
-    /* "memory" or "disk space" if the node has too little of it left to start anything. */
-    const char *short_of;
-    /* It has turned a sandbox down since. Else, being the emptiest, it would be tried by all. */
-    bool refused;
+    /* It had no memory or disk left, or has turned a sandbox down since. That makes it the last
+     * choice and no more, since it may have room again by now, and it checks for itself. */
+    bool doubtful;
     uint64_t *keys;
     size_t key_count;
 };

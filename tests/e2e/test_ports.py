@@ -374,8 +374,9 @@ def test_traffic_is_limited_and_outlives_the_daemons(new_cluster):
     cluster = new_cluster(CUBE_PROXY_MAX_SANDBOX_REQUESTS=6, CUBE_NODE_POOL=0)
     with serving() as box, open_client(cluster, box) as client:
         with contextlib.ExitStack() as held:
-            for number in range(6):
-                held.enter_context(client.stream("GET", f"/hold/{number}"))
+            # An earlier request may not have given up its place yet.
+            for path in (f"/hold/{number}" for number in range(6)):
+                wait_until(lambda p=path: held.enter_context(client.stream("GET", p)).is_success)
             assert client.get("/").status_code == 429
             assert box.files.exists("server.py"), "the public has crowded the owner out"
         wait_until(lambda: client.get("/").status_code == 200)

@@ -261,6 +261,28 @@ def test_a_full_disk_fails_the_call_and_the_sandbox_runs_on(cluster, action):
     keeper.check()
 
 
+@pytest.mark.not_on("microvm", "its unsynced writes are in its memory, which is saved")
+def test_a_full_disk_costs_no_unsynced_write_unless_it_is_said(cluster):
+    def shell(box, script):
+        return cluster.ctl("sandbox", "exec", box, "--", "sh", "-c", script, check=False).stdout
+
+    def snapshot(box):
+        return cluster.api("POST", f"/sandboxes/{box}/snapshots", json={})
+
+    write = "mkdir folder; head -c 2M /dev/urandom >folder/file; md5sum folder/file"
+    spared, unlucky = (cluster.ctl("sandbox", "create").stdout.strip() for _ in range(2))
+    with cluster.full(free_kib=64):
+        written = shell(spared, write)
+        assert snapshot(spared).status_code == 507
+    copy = cluster.ctl("sandbox", "create", snapshot(spared).json()["id"]).stdout.strip()
+    assert shell(copy, "md5sum folder/file") == written != ""
+    with cluster.full(free_kib=64):
+        shell(unlucky, f"{write}; sync folder/file")
+    assert not snapshot(unlucky).is_success
+    assert "did not reach the host's disk" in snapshot(unlucky).text
+    cluster.ctl("sandbox", "kill", spared, unlucky, copy)
+
+
 @pytest.mark.slow
 @microvm_only
 def test_a_long_chain_is_merged_and_every_snapshot_on_it_stays_whole(cluster):
