@@ -67,7 +67,11 @@ bool clock_parse(const char *text, int64_t *wall_ms)
 
 int64_t time_scale(void)
 {
-    const char *text = getenv("CUBE_TIME_SCALE");
-    int64_t scale;
-    return text && text_to_int(text, 1, 1000, &scale) ? scale : 1;
+    static _Thread_local int64_t scale;
+    if (scale == 0) {
+        const char *text = getenv("CUBE_TIME_SCALE");
+        if (!text || !text_to_int(text, 1, 1000, &scale))
+            scale = 1;
+    }
+    return scale;
 }

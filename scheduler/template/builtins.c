@@ -8,6 +8,10 @@
 #include "common/base/text.h"
 #include "scheduler/node/registry.h"
 
+enum {
+    FRESH_MS = 20
+};
+
 struct seen {
     char *name;
     Cube__TemplateManifest *manifest;
@@ -16,17 +20,32 @@ struct seen {
 
 static struct table seen_on_nodes;
 
-Cube__TemplateManifest *builtins_load(const char *name, int64_t *made_at, struct error *err)
+/* A burst of creates would read the same file twice for each. */
+static const struct seen *find_in_cache(const char *name, struct error *err)
 {
+    static struct seen last;
+    static int64_t read_at;
+    if (last.manifest && text_equal(last.name, name) && clock_monotonic_ms() - read_at < FRESH_MS)
+        return &last;
     auto_free char *folder = NULL;
     Cube__TemplateManifest *manifest = builtin_load(name, &folder, err);
-    const struct seen *seen = manifest ? NULL : table_get(&seen_on_nodes, name);
+    if (!manifest)
+        return NULL;
     struct stat status;
-    if (made_at && manifest)
-        *made_at = stat(folder, &status) == 0 ? (int64_t)status.st_mtime * 1000 : 0;
+    free(last.name);
+    message_free(last.manifest);
+    last = (struct seen){xstrdup(name), manifest,
+                         stat(folder, &status) == 0 ? (int64_t)status.st_mtime * 1000 : 0};
+    read_at = clock_monotonic_ms();
+    return &last;
+}
+
+Cube__TemplateManifest *builtins_load(const char *name, int64_t *made_at, struct error *err)
+{
+    const struct seen *seen = find_in_cache(name, err) ?: table_get(&seen_on_nodes, name);
     if (made_at && seen)
         *made_at = seen->at;
-    return seen ? message_copy(seen->manifest) : manifest;
+    return seen ? message_copy(seen->manifest) : NULL;
 }
 
 void builtins_each(void (*visit)(const char *name, void *context), void *context)
