@@ -46,8 +46,11 @@ def main():
     named = {name.rpartition(".")[0] for name in options.names}
     for area in sorted(named) if named <= set(areas) else areas:
         importlib.import_module(f"benchmarks.{area}")
-    chosen = [entry for entry in REGISTERED if entry[0] in options.names] or [
-        entry for entry in REGISTERED if any(part in entry[0] for part in options.names)
+    parts = set(options.names) - {name for name, _, _ in REGISTERED}
+    chosen = [
+        entry
+        for entry in REGISTERED
+        if entry[0] in options.names or any(part in entry[0] for part in parts)
     ]
     if not chosen:
         parser.error("no such benchmark; see --list")

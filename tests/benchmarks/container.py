@@ -54,8 +54,11 @@ class Node(Cluster):
 
         def settled():
             machines = list((self.home / "node/machines").iterdir())
-            return len(machines) == live + self.pool and all(
-                (machine / "record").exists() for machine in machines
+            log = self.log("nodelet") if self.pool else ""
+            return (
+                len(machines) == live + self.pool
+                and all((machine / "record").exists() for machine in machines)
+                and sum(f"{machine.name} waits in" in log for machine in machines) >= self.pool
             )
 
         wait_until(settled, "the node to settle", timeout=300, interval=0.05)

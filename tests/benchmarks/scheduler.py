@@ -11,7 +11,7 @@ from . import Row, benchmark
 
 NODES = 200
 ROUNDS = 9
-BATCH = 500
+BATCH = 1000
 
 
 def _batch(fleet):
@@ -44,10 +44,11 @@ def placement():
         )
         small.play("create", 1000)
         large.play("create", 10000)
-        rounds = [
-            (*_batch(small), *_batch(large), _bare_commits_per_second(bare)) for _ in range(ROUNDS)
-        ]
-        _, small_cost, rate, large_cost, commits = map(statistics.median, zip(*rounds, strict=True))
+        costs = [(_batch(small)[1], _batch(large)[1]) for _ in range(ROUNDS)]
+        small_cost, large_cost = map(statistics.median, zip(*costs, strict=True))
+        small.close()  # its heartbeats would take a share of the CPUs
+        rates = [(_batch(large)[0], _bare_commits_per_second(bare)) for _ in range(ROUNDS)]
+        rate, commits = map(statistics.median, zip(*rates, strict=True))
         large.play("create", 100000)
         assert large.stored_after_a_crash() == large.live
     overruns = small.overruns + large.overruns

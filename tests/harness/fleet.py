@@ -34,7 +34,8 @@ class Fleet(contextlib.ExitStack):
         (sockets := self.home / "fleet").mkdir(0o755)
         self._player = self._start(
             [ROOT / "build/tools/fleet", sockets, str(nodes)],
-            env=env,
+            # Each node's watch over its own listener would run on the scheduler's CPUs.
+            env=env | {"CUBE_TIME_SCALE": "1000"},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,

@@ -22,7 +22,7 @@
 
 enum {
     HEARTBEAT_MS = 2000,
-    CLIENTS = 64,
+    CLIENTS = 256,
     ID_SIZE = 33,
 };
 
