@@ -221,7 +221,6 @@ def test_what_was_acknowledged_survives_a_power_cut(cluster, last):
         promised = keeper.info()["savedState"].replace("frozen", "files")
     else:
         snapshots.append(keeper.snapshot())
-    cluster.shell('echo lost >"$CUBE_HOME/unsynced"')
     cluster.cut_power()
     assert not cluster.shell('cat "$CUBE_HOME/unsynced"', check=False)
     cluster.up()

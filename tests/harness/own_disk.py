@@ -51,13 +51,14 @@ class OwnDiskCluster(Cluster):
         wait_until(lambda: not self.shell(f"losetup -j {self._work}/disk"), "the disk to be free")
 
     def cut_power(self):
-        """Loses all that was not synced, ends every process, and mounts the disk again."""
+        """Loses all that was not synced, ends every process, and mounts the disk again. The file
+        "unsynced" is written at the last instant, before any other program's sync can save it."""
         pid_files = " ".join(f"run/{program}.pid" for program in PROGRAMS)
         self.shell(
             f"""
             cd "$CUBE_HOME"; daemons=$(for file in {pid_files}; do cat $file; echo; done)
             machines=$(ls node/machines); freezer=$(readlink node/cgroups/freezer || true)
-            python3 -IS -c "{SHUT_DOWN}"
+            python3 -IS -c "open('unsynced', 'w').write('lost'); {SHUT_DOWN}"
             cd /; kill -KILL $daemons
             for machine in $machines; do
                 kill -KILL $(grep -ls "/$machine$" /proc/[0-9]*/cgroup | cut -d/ -f3) || true
