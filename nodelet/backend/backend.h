@@ -71,6 +71,9 @@ struct backend {
      * sandbox does. Notes there whatever makes later starts from it faster. */
     bool (*learn)(struct machine *machine, const char *folder, struct error *err);
 
+    /* Optional, for a guest whose agent may not name its host. It is called before each claim. */
+    bool (*set_host_name)(const struct machine *machine, const char *name, struct error *err);
+
     /* Makes a host folder appear in the running guest. It is called for each of a
      * sandbox's mounts each time the sandbox gets a new machine, after the claim. A checkpoint
      * carries no mount. */

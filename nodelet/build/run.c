@@ -9,6 +9,7 @@
 #include "nodelet/build/settings.h"
 #include "nodelet/layer/unpack.h"
 #include "nodelet/machine/changes.h"
+#include "nodelet/machine/launch.h"
 #include "nodelet/network/network.h"
 
 enum {
@@ -44,8 +45,7 @@ static bool claim(const struct job *job, struct error *err)
     claim.wall_ns = clock_wall_ns();
     network_describe(&claim);
     return network_bind(job->machine->id, job->order->build_id, job->order->team, NULL, err) &&
-           channel_call(job->machine->channel, "Claim", &claim, NULL,
-                        AGENT_TIMEOUT_MS * time_scale(), err);
+           launch_send_claim(job->machine, &claim, err);
 }
 
 static bool execute(struct running *running, struct error *err)

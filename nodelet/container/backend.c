@@ -21,6 +21,7 @@
 #include "nodelet/container/disk.h"
 #include "nodelet/container/gvisor.h"
 #include "nodelet/container/helper.h"
+#include "nodelet/container/host_name.h"
 #include "nodelet/container/loop.h"
 #include "nodelet/machine/cgroup.h"
 #include "nodelet/machine/files.h"
@@ -442,6 +443,7 @@ const struct backend backend_container = {
     .checkpoint = checkpoint,
     .has_memory = criu_is_in,
     .proceed = proceed,
+    .set_host_name = host_name_set,
     .mount = mount_folder,
     .open_changes = open_changes,
 };

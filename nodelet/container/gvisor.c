@@ -89,6 +89,12 @@ void gvisor_adapt_spec(json_t *spec, uid_t root)
         json_object_get(spec, "process"), "args",
         json_pack("[sss]", "/dev/cube-agent", "--socket", DOOR_INSIDE "/" DOOR_SOCKET));
 
+    /* The agent names the host and binds volumes itself, in gVisor's kernel. */
+    json_t *granted = json_object_get(
+        json_object_get(json_object_get(spec, "process"), "capabilities"), "bounding");
+    json_array_append_new(granted, json_string("CAP_SYS_ADMIN"));
+    json_array_append_new(granted, json_string("CAP_SYS_PTRACE"));
+
     json_t *mounts = json_object_get(spec, "mounts");
     for (size_t i = json_array_size(mounts); i-- > 0;)
         if (text_after(json_get_text(json_array_get(mounts, i), "destination"), "/proc/"))

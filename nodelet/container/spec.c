@@ -1,5 +1,7 @@
 #include "nodelet/container/spec.h"
 
+#include <glob.h>
+
 #include "common/base/json.h"
 #include "common/base/text.h"
 
@@ -11,9 +13,27 @@ static const char seccomp_text[] = {
 #include "nodelet/container/seccomp.json.inc"
 };
 
+void spec_expand_paths(json_t *paths)
+{
+    for (size_t i = json_array_size(paths); i-- > 0;) {
+        const char *pattern = json_string_value(json_array_get(paths, i));
+        if (!strchr(pattern, '*'))
+            continue;
+        glob_t found = {0};
+        if (glob(pattern, GLOB_NOSORT, NULL, &found) == GLOB_NOSPACE)
+            abort(); /* out of memory, as in xmalloc */
+        for (size_t j = 0; j < found.gl_pathc; j++)
+            json_array_append_new(paths, json_string(found.gl_pathv[j]));
+        globfree(&found);
+        json_array_remove(paths, i);
+    }
+}
+
 json_t *spec_load(void)
 {
-    return json_loadb(spec_text, sizeof spec_text, JSON_DISABLE_EOF_CHECK, NULL);
+    json_t *spec = json_loadb(spec_text, sizeof spec_text, JSON_DISABLE_EOF_CHECK, NULL);
+    spec_expand_paths(json_object_get(json_object_get(spec, "linux"), "maskedPaths"));
+    return spec;
 }
 
 const char *spec_seccomp_text(size_t *size)

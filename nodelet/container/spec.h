@@ -16,3 +16,6 @@ json_t *spec_make(const char *shared_size, struct error *err);
 /* The two files as they are, for a container that is started with no runtime. */
 json_t *spec_load(void);
 const char *spec_seccomp_text(size_t *size);
+
+/* Replaces each path that has a `*` with those of this host that match it. */
+void spec_expand_paths(json_t *paths);

@@ -17,6 +17,16 @@ enum {
     OUTPUT_TAIL_MAX = 500,
 };
 
+bool launch_send_claim(const struct machine *machine, const Cube__AgentClaim *claim,
+                       struct error *err)
+{
+    const struct backend *backend = machine->backend;
+    return (!backend->set_host_name || text_empty(claim->hostname) ||
+            backend->set_host_name(machine, claim->hostname, err)) &&
+           channel_call(machine->channel, "Claim", claim, NULL, CALL_TIMEOUT_MS * time_scale(),
+                        err);
+}
+
 bool launch_claim(const struct machine *machine, const Cube__StoredLaunch *launch,
                   const Cube__NodeSandboxSpec *spec, struct error *err)
 {
@@ -38,9 +48,7 @@ bool launch_claim(const struct machine *machine, const Cube__StoredLaunch *launc
         claim.entropy = (ProtobufCBinaryData){.data = entropy, .len = sizeof entropy};
         claim.wall_ns = clock_wall_ns();
     }
-    return channel_call(machine->channel, "Claim", &claim, NULL, CALL_TIMEOUT_MS * time_scale(),
-                        err) ||
-           error_prefix(err, "set up the sandbox");
+    return launch_send_claim(machine, &claim, err) || error_prefix(err, "set up the sandbox");
 }
 
 struct transcript {

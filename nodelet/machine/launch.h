@@ -9,6 +9,9 @@
  * settings; and, unless `spec` is NULL, a sandbox's identity and token. Waits. */
 bool launch_claim(const struct machine *machine, const Cube__StoredLaunch *launch,
                   const Cube__NodeSandboxSpec *spec, struct error *err);
+/* The same with a claim of the caller's making. */
+bool launch_send_claim(const struct machine *machine, const Cube__AgentClaim *claim,
+                       struct error *err);
 
 struct launch_watcher {
     channel_sink *output; /* optional: gets what both commands print */

@@ -22,18 +22,16 @@ enum {
 
 #define NAMED(capability) #capability, capability
 
-/* Those that the configuration may grant. CAP_SYS_ADMIN is not among them: on a node it is there
- * for the agent to set the host name, and here it would let root lift the mounts' restrictions if
- * the filter ever failed. */
+/* Those that the configuration may grant. */
 static const struct {
     const char *name;
     int number;
 } grantable[] = {
-    {NAMED(CAP_AUDIT_WRITE)}, {NAMED(CAP_CHOWN)},      {NAMED(CAP_DAC_OVERRIDE)},
-    {NAMED(CAP_FOWNER)},      {NAMED(CAP_FSETID)},     {NAMED(CAP_KILL)},
-    {NAMED(CAP_NET_RAW)},     {NAMED(CAP_SETFCAP)},    {NAMED(CAP_NET_BIND_SERVICE)},
-    {NAMED(CAP_SETGID)},      {NAMED(CAP_SETPCAP)},    {NAMED(CAP_SETUID)},
-    {NAMED(CAP_SYS_CHROOT)},  {NAMED(CAP_SYS_PTRACE)},
+    {NAMED(CAP_AUDIT_WRITE)}, {NAMED(CAP_CHOWN)},   {NAMED(CAP_DAC_OVERRIDE)},
+    {NAMED(CAP_FOWNER)},      {NAMED(CAP_FSETID)},  {NAMED(CAP_KILL)},
+    {NAMED(CAP_NET_RAW)},     {NAMED(CAP_SETFCAP)}, {NAMED(CAP_NET_BIND_SERVICE)},
+    {NAMED(CAP_SETGID)},      {NAMED(CAP_SETPCAP)}, {NAMED(CAP_SETUID)},
+    {NAMED(CAP_SYS_CHROOT)},
 };
 
 /* The C library's calls would try to change the threads of the parent too. */
