@@ -8,10 +8,11 @@
 #include "common/metrics/metric.h"
 #include "proxy/request/relay.h"
 #include "proxy/route/directory.h"
+#include "proxy/route/upstream.h"
 
 static struct settings {
     const char *listen, *listen_tls;
-    int64_t max_connections;
+    int64_t max_connections, kept_connections;
     struct relay relay;
 } settings;
 
@@ -34,6 +35,8 @@ static bool configure(struct error *err)
          .check = check_optional_address},
         {"max_connections", CONFIG_INT, offsetof(struct settings, max_connections), "8192",
          .min = 1, .max = 1000000},
+        {"kept_connections", CONFIG_INT, offsetof(struct settings, kept_connections), "2048",
+         .min = 0, .max = 1000000},
         {"max_sandbox_requests", CONFIG_INT, offsetof(struct settings, relay.max_requests), "1024",
          .min = 1, .max = 1000000},
     };
@@ -75,6 +78,7 @@ static bool start(struct error *err)
                                  .stall_timeout_ms = (int64_t)24 * 3600 * 1000};
     static struct http_server *server;
     metrics_on_scrape(collect);
+    upstream_set_limit((size_t)settings.kept_connections);
     server = http_server_new(handle_and_count, &settings.relay, &limits);
     return metrics_start(METRICS_PROXY, err) && directory_start(err) &&
            (is_off(settings.listen) || http_server_listen(server, settings.listen, err)) &&

@@ -103,8 +103,10 @@ const struct http_response *http_client_response(struct http_client *client, str
         bool bodiless =
             client->head_only || head.status == 101 || head.status == 204 || head.status == 304;
         client->body = bodiless ? (struct body_reader){0} : body_reader_for(&head, HEAD_RESPONSE);
-        client->keep_alive =
-            head.keep_alive && head.status != 101 && client->body.framing != BODY_UNTIL_CLOSE;
+        /* A body that is announced and may not be there could yet arrive. */
+        bool in_doubt = bodiless && !client->head_only && (head.chunked || head.length > 0);
+        client->keep_alive = head.keep_alive && head.status != 101 && !in_doubt &&
+                             client->body.framing != BODY_UNTIL_CLOSE;
         http_headers_clear(&client->response.headers);
         client->response = (struct http_response){head.status, head.headers, head.length};
         head.headers = (struct http_headers){0};
@@ -136,10 +138,15 @@ char *http_client_read_all(struct http_client *client, size_t max_size, size_t *
     return body_collect(read_source, client, max_size, size, err);
 }
 
-bool http_client_reusable(struct http_client *client)
+bool http_client_finished(const struct http_client *client)
 {
     return client->request_done && client->keep_alive && body_done(&client->body) &&
-           transport_quiet(client->transport);
+           !client->transport->unread && !client->transport->aborted;
+}
+
+bool http_client_reusable(struct http_client *client)
+{
+    return http_client_finished(client) && transport_quiet(client->transport);
 }
 
 struct transport *http_client_transport(struct http_client *client)

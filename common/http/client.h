@@ -47,7 +47,9 @@ ssize_t http_client_read_into(struct http_client *client, int pipe, size_t size,
 char *http_client_read_all(struct http_client *client, size_t max_size, size_t *size,
                            struct error *err);
 
-/* Whether request and reply are complete and the server has neither closed nor sent more. */
+/* Whether request and reply are complete, and nothing read so far rules out another. */
+bool http_client_finished(const struct http_client *client);
+/* That, and the server has neither closed nor sent more since. */
 bool http_client_reusable(struct http_client *client);
 /* The connection, lent: to abort it, or to use it after a 101. */
 struct transport *http_client_transport(struct http_client *client);

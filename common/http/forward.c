@@ -29,17 +29,19 @@ static void close_upstream(void *argument)
  * through a buffer. */
 struct carrier {
     char *buffer;
+    size_t step;
     int outlet, inlet;
 };
 
 static struct carrier carrier_for(const struct hop *hop, int64_t length)
 {
     int ends[2];
+    size_t size = length > 0 && length < BUFFER_SIZE ? (size_t)length : BUFFER_SIZE;
     if (length < SPLICE_MIN || !exchange_is_direct(hop->exchange) ||
         http_client_transport(hop->upstream)->state || pipe2(ends, O_NONBLOCK | O_CLOEXEC) < 0)
-        return (struct carrier){xmalloc(BUFFER_SIZE), -1, -1};
+        return (struct carrier){xmalloc(size), size, -1, -1};
     fcntl(ends[1], F_SETPIPE_SZ, PIPE_SIZE);
-    return (struct carrier){NULL, ends[0], ends[1]};
+    return (struct carrier){NULL, PIPE_SIZE, ends[0], ends[1]};
 }
 
 static void carrier_clear(struct carrier *carrier)
@@ -57,8 +59,8 @@ static void send_body(void *argument)
     struct http_exchange *exchange = hop->exchange;
     auto_cleanup(carrier_clear) struct carrier by = carrier_for(hop, exchange->request.length);
     ssize_t count;
-    while ((count = by.buffer ? http_read(exchange, by.buffer, BUFFER_SIZE, &hop->client_failure)
-                              : exchange->ops->read_into(exchange, by.inlet, PIPE_SIZE,
+    while ((count = by.buffer ? http_read(exchange, by.buffer, by.step, &hop->client_failure)
+                              : exchange->ops->read_into(exchange, by.inlet, by.step,
                                                          &hop->client_failure)) > 0) {
         if (!(by.buffer ? http_client_write(hop->upstream, by.buffer, (size_t)count, NULL)
                         : http_client_write_from(hop->upstream, by.outlet, (size_t)count, NULL)))
@@ -76,9 +78,8 @@ static bool return_body(struct hop *hop, int64_t length, struct error *err)
 {
     auto_cleanup(carrier_clear) struct carrier by = carrier_for(hop, length);
     ssize_t count;
-    while ((count = by.buffer
-                        ? http_client_read(hop->upstream, by.buffer, BUFFER_SIZE, err)
-                        : http_client_read_into(hop->upstream, by.inlet, PIPE_SIZE, err)) > 0) {
+    while ((count = by.buffer ? http_client_read(hop->upstream, by.buffer, by.step, err)
+                              : http_client_read_into(hop->upstream, by.inlet, by.step, err)) > 0) {
         if (!(by.buffer
                   ? http_write(hop->exchange, by.buffer, (size_t)count, err)
                   : exchange_write_from(hop->exchange, by.outlet, NULL, (uint64_t)count, err)))

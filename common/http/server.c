@@ -44,12 +44,15 @@ void http_connection_run(struct http_server *server, struct transport *transport
                          void (*speak)(struct http_connection *))
 {
     if (server->connections < server->limits.connections) {
-        struct http_connection connection = {server, transport, context ? context : server->context,
-                                             ""};
+        struct http_connection connection = {.server = server,
+                                             .transport = transport,
+                                             .context = context ? context : server->context};
         tcp_peer(transport->fd, connection.peer);
         if (++server->connections == server->limits.connections)
             log_warn("%zu connections are open, and no more are taken", server->connections);
         speak(&connection);
+        if (connection.attachment)
+            connection.release_attachment(connection.attachment);
         server->connections--;
     }
     transport_free(transport);

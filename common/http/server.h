@@ -50,6 +50,10 @@ bool http_server_listen(struct http_server *server, const char *address, struct 
  * the handler gets it in place of the server's. */
 void http_server_serve(struct http_server *server, struct transport *transport, void *context);
 
+/* What a handler keeps for as long as the client's connection lasts: `size` bytes on the heap,
+ * zeroed at first. Once no handler is left on it, `release` must free them, without waiting. */
+void *http_attachment(struct http_exchange *exchange, size_t size, void (*release)(void *));
+
 /* The request. Strings belong to the exchange. */
 
 const struct http_request *http_request(const struct http_exchange *exchange);

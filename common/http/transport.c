@@ -19,7 +19,9 @@ enum {
 static ssize_t plain_read(struct transport *transport, void *data, size_t size, short *wait_for)
 {
     *wait_for = EV_READ;
-    return recv(transport->fd, data, size, 0);
+    ssize_t count = recv(transport->fd, data, size, 0);
+    transport->drained = count > 0 ? (size_t)count < size : count < 0 && errno == EAGAIN;
+    return count;
 }
 
 static ssize_t plain_write(struct transport *transport, const struct iovec *parts, int count,
@@ -51,6 +53,8 @@ void transport_free(struct transport *transport)
         return;
     if (transport->ops->release)
         transport->ops->release(transport);
+    if (transport->watch)
+        event_free(transport->watch);
     close(transport->fd);
     free(transport->unread);
     free(transport);
@@ -71,11 +75,39 @@ static void wake_reader(int fd, short events, void *signal)
     task_signal_notify(signal);
 }
 
+static void on_readable(int fd, short events, void *argument)
+{
+    (void)fd, (void)events;
+    struct transport *transport = argument;
+    transport->drained = false;
+    task_signal_notify(&transport->readable);
+    /* Or it would fire in each turn until someone reads. */
+    if (!transport->reader_waits) {
+        event_del(transport->watch);
+        transport->watching = false;
+    }
+}
+
+static bool wait_for_input(struct transport *transport, int64_t timeout_ms)
+{
+    if (!transport->watch)
+        transport->watch =
+            event_new(loop_base(), transport->fd, EV_READ | EV_PERSIST, on_readable, transport);
+    if (!transport->watching && (!transport->watch || event_add(transport->watch, NULL) < 0))
+        return false;
+    transport->watching = transport->reader_waits = true;
+    bool woken = task_signal_wait(&transport->readable, timeout_ms);
+    transport->reader_waits = false;
+    return woken;
+}
+
 /* As task_wait_fd, but transport_refuse_reads ends it too. */
 static bool wait_as_reader(struct transport *transport, short events, int64_t timeout_ms)
 {
     if (!task_inside())
         return task_wait_fd(transport->fd, events, timeout_ms);
+    if (events == EV_READ)
+        return wait_for_input(transport, timeout_ms);
     struct event ready;
     event_assign(&ready, loop_base(), transport->fd, events, wake_reader, &transport->readable);
     bool woken = event_add(&ready, NULL) == 0 && task_signal_wait(&transport->readable, timeout_ms);
@@ -127,8 +159,14 @@ ssize_t transport_read(struct transport *transport, void *data, size_t size, int
             memcpy(data, transport->unread + transport->unread_at, size);
             return take_unread(transport, size);
         }
-        short events;
-        ssize_t count = transport->ops->read(transport, data, size, &events);
+        short events = EV_READ;
+        ssize_t count = -1;
+        /* The wait ends at once if more has come after all. */
+        if (transport->drained && !transport->state && timeout_ms != 0)
+            errno = EAGAIN;
+        else
+            count = transport->ops->read(transport, data, size, &events);
+        transport->drained &= count >= 0;
         if (count >= 0 || !await_retry(transport, true, events, deadline_left(deadline), err))
             return count;
     }

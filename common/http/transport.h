@@ -26,6 +26,9 @@ struct transport {
     char *unread;
     size_t unread_at, unread_size;
     struct task_signal readable;
+    struct event *watch; /* stays in the loop between waits, which then need no system call */
+    bool watching, reader_waits;
+    bool drained; /* the last read of the socket left nothing in it */
     bool reads_refused, aborted;
     unsigned calls_since_wait;
 };

@@ -159,13 +159,11 @@ bool lifecycle_pause(struct sandbox *sandbox, bool files_only, struct error *err
 {
     if (sandbox->state == PAUSED)
         return true;
-    const struct backend *backend = sandbox->machine->backend;
     struct machine *machine = sandbox->machine;
     sandbox->moving = true;
-    /* Clients of a frozen sandbox would hang. A guest that will not drop them is paused anyway. */
-    if (!backend->keeps_memory && !files_only)
-        channel_call(machine->channel, "Disconnect", NULL, NULL, AGENT_TIMEOUT_MS * time_scale(),
-                     NULL);
+    /* Clients of a frozen sandbox would hang, and a request on a connection that the proxy kept
+     * would be lost. A guest that will not drop them is paused anyway. */
+    channel_call(machine->channel, "Disconnect", NULL, NULL, AGENT_TIMEOUT_MS * time_scale(), NULL);
 
     auto_free char *folder = sandbox_paused_folder(sandbox);
     struct checkpoint_request request = {folder, .files_only = files_only, .stay_stopped = true};

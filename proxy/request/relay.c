@@ -11,9 +11,16 @@
 #include "common/cluster/member.h"
 #include "common/http/forward.h"
 #include "proxy/request/access.h"
+#include "proxy/request/reuse.h"
 #include "proxy/request/rewrite.h"
 #include "proxy/route/directory.h"
 #include "proxy/route/standby.h"
+#include "proxy/route/upstream.h"
+
+enum {
+    /* A kept connection that fails later than this was not stale, but was cut in mid-request. */
+    STALE_MS = 2000
+};
 
 struct visit {
     struct http_exchange *exchange;
@@ -24,6 +31,7 @@ struct visit {
     bool is_signed;
     struct destination *destination;
     enum access access;
+    struct upstream *upstream;
 };
 
 /* The proxy's own answers. The SDKs take a 502 to mean that the sandbox or its port is dead, and
@@ -120,16 +128,11 @@ static bool locate(struct visit *visit, struct error *err)
     return visit->access != ACCESS_REFUSED;
 }
 
-static struct http_client *reach(struct visit *visit, struct error *err)
+static struct upstream *reach(struct visit *visit, const struct errand *errand, struct error *err)
 {
     struct destination *destination = visit->destination;
-    uint16_t port = visit->address.port;
-    struct http_client *upstream = NULL;
-    /* The SDKs ask /health whether the sandbox lives, which only its node can say for sure. */
-    if (port == CHANNEL_ENVD_PORT && !text_equal(visit->path, "/health"))
-        upstream = destination_take_idle(destination);
-    if (upstream || (upstream = destination_dial(destination, port, err)) ||
-        destination_at_fault(err))
+    struct upstream *upstream = upstream_dial(errand, err);
+    if (upstream || destination_at_fault(err))
         return upstream;
     /* It may have paused, ended or moved since its route was cached. */
     auto_free char *unreached =
@@ -137,12 +140,13 @@ static struct http_client *reach(struct visit *visit, struct error *err)
     if (!directory_refresh(destination, visit->access != ACCESS_UNPROVEN, err) ||
         (unreached && text_equal(unreached, destination->route->tunnel_address)))
         return NULL;
-    return destination_dial(destination, port, err);
+    return upstream_dial(errand, err);
 }
 
 static void adjust_reply(struct http_exchange *exchange, int status, void *argument)
 {
     const struct visit *visit = argument;
+    upstream_answered(visit->upstream);
     if (status / 100 == 3 || status == 201)
         rewrite_location(visit->request, &visit->address, http_reply_headers(exchange));
 }
@@ -164,23 +168,50 @@ static bool explain_silence(struct visit *visit, struct error *err)
     return destination_blame(visit->address.port, err);
 }
 
-static bool carry(struct visit *visit, struct error *err)
+/* Takes over the connection. */
+static bool pass_on(struct visit *visit, const struct errand *errand, struct upstream *connection,
+                    struct error *err)
 {
-    auto_http_client struct http_client *upstream = reach(visit, err);
-    if (!upstream)
-        return false;
+    auto_upstream struct upstream *upstream = visit->upstream = connection;
     auto_headers struct http_headers headers = {0};
     rewrite_headers(visit->request, &visit->address, &headers);
-    auto_free char *host =
-        rewrite_host(visit->request, visit->destination->route, visit->address.port);
+    auto_free char *host = rewrite_host(visit->request, visit->destination->route, errand->port);
     struct http_forward forward = {host, visit->target, &headers, adjust_reply, visit, 0, 0};
-    if (!http_forward(visit->exchange, upstream, &forward, err))
-        return !http_status(visit->exchange) && err->code != ERROR_CANCELLED &&
-               explain_silence(visit, err);
-    /* Users' servers close idle connections at times of their own, so only envd's are kept. */
-    if (visit->address.port == CHANNEL_ENVD_PORT)
-        destination_keep_idle(visit->destination, take_pointer(&upstream));
+    if (!http_forward(visit->exchange, upstream_client(upstream), &forward, err))
+        return false;
+    if (errand->port == CHANNEL_ENVD_PORT ||
+        reuse_may_follow(visit->request, http_status(visit->exchange)))
+        upstream_keep(take_pointer(&upstream), errand);
     return true;
+}
+
+static bool still_unanswered(const struct visit *visit, const struct error *err)
+{
+    return !http_status(visit->exchange) && err->code != ERROR_CANCELLED;
+}
+
+static bool carry(struct visit *visit, struct error *err)
+{
+    auto_free char *sender = reuse_sender(visit->request, visit->destination->route, visit->access);
+    struct errand errand = {visit->exchange, visit->destination, visit->address.port, sender,
+                            reuse_may_repeat(visit->request)};
+    /* The SDKs ask /health whether the sandbox lives, which only its node can say for sure. */
+    bool asks_node = errand.port == CHANNEL_ENVD_PORT && text_equal(visit->path, "/health");
+    struct upstream *upstream = asks_node ? NULL : upstream_take(&errand);
+    if (upstream) {
+        int64_t stale_until = deadline_after(STALE_MS * time_scale());
+        if (pass_on(visit, &errand, upstream, err))
+            return true;
+        if (!still_unanswered(visit, err))
+            return false;
+        if (!errand.repeatable || deadline_left(stale_until) == 0)
+            return explain_silence(visit, err);
+        *err = (struct error){0};
+    }
+    if (!(upstream = reach(visit, &errand, err)))
+        return false;
+    return pass_on(visit, &errand, upstream, err) ||
+           (still_unanswered(visit, err) && explain_silence(visit, err));
 }
 
 static bool carry_within_limit(struct visit *visit, const struct relay *relay, struct error *err)

@@ -11,11 +11,8 @@ enum {
     DIAL_TIMEOUT_MS = 30000
 };
 
-static size_t idle_total;
-
 void destination_free(struct destination *destination)
 {
-    destination_close_idle(destination, INT64_MAX);
     message_free(destination->route);
     free(destination);
 }
@@ -78,39 +75,4 @@ struct http_client *destination_dial(struct destination *destination, uint16_t p
     }
     /* A reply may take any time. It ends when the client or the sandbox goes. */
     return http_client_new(take_pointer(&transport), TASK_FOREVER);
-}
-
-struct http_client *destination_take_idle(struct destination *destination)
-{
-    while (destination->idle_count > 0) {
-        struct http_client *client = destination->idle[--destination->idle_count].client;
-        idle_total--;
-        if (http_client_reusable(client))
-            return client;
-        http_client_free(client);
-    }
-    return NULL;
-}
-
-void destination_keep_idle(struct destination *destination, struct http_client *client)
-{
-    if (destination->idle_count == DESTINATION_IDLE_MAX || idle_total == DESTINATION_IDLE_TOTAL ||
-        !http_client_reusable(client)) {
-        http_client_free(client);
-        return;
-    }
-    destination->idle[destination->idle_count++] =
-        (struct idle_connection){client, clock_monotonic_ms()};
-    idle_total++;
-}
-
-void destination_close_idle(struct destination *destination, int64_t time)
-{
-    size_t closed = 0;
-    while (closed < destination->idle_count && destination->idle[closed].since < time)
-        http_client_free(destination->idle[closed++].client);
-    destination->idle_count -= closed;
-    idle_total -= closed;
-    memmove(destination->idle, destination->idle + closed,
-            destination->idle_count * sizeof(destination->idle[0]));
 }

@@ -6,6 +6,7 @@
 #include "common/cluster/member.h"
 #include "common/loop/task.h"
 #include "proxy/route/standby.h"
+#include "proxy/route/upstream.h"
 
 enum {
     FRESH_MS = 10000,
@@ -29,10 +30,10 @@ static void sweep(void *unused)
         int64_t now = clock_monotonic_ms();
         struct destination *destination;
         table_foreach (destination, &destinations) {
-            destination_close_idle(destination, now - DESTINATION_IDLE_MS);
             bool stale = !destination->route->running || now - destination->used_at > FORGET_MS;
             if (stale && destination->references == 0) {
                 table_remove(&destinations, destination->route->sandbox_id);
+                upstream_retire(destination);
                 destination_free(destination);
             }
         }
@@ -56,6 +57,7 @@ static struct destination *store(Cube__Route *route)
         destination = xnew(struct destination);
         table_put(&destinations, route->sandbox_id, destination);
     }
+    upstream_retire(destination);
     message_free(destination->route);
     destination->route = route;
     destination->fetched_at = clock_monotonic_ms();
@@ -81,10 +83,10 @@ static struct destination *fetch_by_id(const char *method, const char *id, int64
     auto_free char *own_id = query.sandbox_id = xstrdup(id);
     struct destination *destination = fetch(method, &query, timeout_ms, err);
     struct destination *known = table_get(&destinations, own_id);
-    if (known && !destination && err->code == ERROR_NOT_FOUND)
+    if (known && !destination && err->code == ERROR_NOT_FOUND) {
         known->route->running = false;
-    if (known && !known->route->running)
-        destination_close_idle(known, INT64_MAX);
+        upstream_retire(known);
+    }
     return destination;
 }
 

@@ -384,9 +384,10 @@ def test_traffic_is_limited_and_outlives_the_daemons(new_cluster):
         cluster.kill("scheduler")
         assert client.get("/").status_code == 200
         cluster.kill("nodelet")
-        assert (
-            client.get("/").status_code == 503
-        ), "a fault of ours must not pass for a dead sandbox"
+        with open_client(cluster, box) as newcomer:
+            assert (
+                newcomer.get("/").status_code == 503
+            ), "a fault of ours must not pass for a dead sandbox"
         cluster.kill("proxy")
         cluster.up()
         wait_until(lambda: client.get("/").status_code == 200)

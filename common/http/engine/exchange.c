@@ -123,6 +123,15 @@ void http_abort(struct http_exchange *exchange)
     exchange_lost(exchange);
 }
 
+void *http_attachment(struct http_exchange *exchange, size_t size, void (*release)(void *))
+{
+    struct http_connection *connection = exchange->connection;
+    if (!connection->attachment)
+        connection->attachment = xcalloc(1, size);
+    connection->release_attachment = release;
+    return connection->attachment;
+}
+
 const struct http_request *http_request(const struct http_exchange *exchange)
 {
     return &exchange->request;

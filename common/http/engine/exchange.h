@@ -17,6 +17,8 @@ struct http_connection {
     struct transport *transport;
     void *context;
     char peer[TCP_ADDRESS_SIZE];
+    void *attachment;
+    void (*release_attachment)(void *);
 };
 
 /* Runs `speak` on the connection, if the server has room for it, and then frees the transport. */

@@ -13,6 +13,12 @@ enum {
     LINGER_MS = 30000,
 };
 
+/* It stays on from one request to the next, which saves two system calls each. */
+struct lookout {
+    struct hangup hangup;
+    struct http_exchange *exchange; /* the one that wants to know, or NULL */
+};
+
 struct turn {
     struct http_exchange exchange;
     struct head head;
@@ -21,7 +27,7 @@ struct turn {
     int64_t timeout_ms;
     struct evbuffer *output;
     struct task_mutex writing; /* "100 Continue" comes from the task that reads */
-    struct hangup hangup;
+    struct lookout *lookout;
     bool keep_alive, chunked, detached;
 };
 
@@ -123,22 +129,25 @@ static void turn_abort(struct http_exchange *exchange)
     transport_abort(turn_of(exchange)->transport);
 }
 
-static void on_hangup(void *exchange)
+static void on_hangup(void *argument)
 {
+    struct lookout *lookout = argument;
     /* It also wakes a write to a client that has stopped reading. */
-    http_abort(exchange);
+    if (lookout->exchange)
+        http_abort(lookout->exchange);
 }
 
 static void turn_watch(struct http_exchange *exchange)
 {
     struct turn *turn = turn_of(exchange);
-    hangup_watch(&turn->hangup, turn->transport->fd, on_hangup, exchange);
+    turn->lookout->exchange = exchange;
+    hangup_watch(&turn->lookout->hangup, turn->transport->fd, on_hangup, turn->lookout);
 }
 
 static void turn_detach(struct http_exchange *exchange)
 {
     struct turn *turn = turn_of(exchange);
-    hangup_cancel(&turn->hangup);
+    turn->lookout->exchange = NULL;
     transport_refuse_reads(turn->transport, false);
     turn->detached = true;
 }
@@ -216,7 +225,7 @@ static bool serve_turn(struct turn *turn, int64_t wait_ms)
     if (understood)
         take_request(turn);
     exchange_run(&turn->exchange, understood ? NULL : &err);
-    hangup_cancel(&turn->hangup);
+    turn->lookout->exchange = NULL;
     transport_refuse_reads(turn->transport, false);
     if (turn->exchange.lost || turn->detached)
         return false;
@@ -230,16 +239,19 @@ void http1_speak(struct http_connection *connection)
 {
     const struct http_limits *limits = &connection->server->limits;
     struct evbuffer *output = evbuffer_new();
+    struct lookout lookout = {0};
     /* A client may open a connection ahead of need, so the first request gets the idle time too. */
     for (bool more = output != NULL; more;) {
         struct turn turn = {.exchange = {.ops = &turn_ops, .connection = connection},
                             .transport = connection->transport,
                             .timeout_ms = limits->stall_timeout_ms,
-                            .output = output};
+                            .output = output,
+                            .lookout = &lookout};
         more = serve_turn(&turn, limits->idle_timeout_ms);
         exchange_clear(&turn.exchange);
         head_clear(&turn.head);
     }
+    hangup_cancel(&lookout.hangup);
     if (output)
         evbuffer_free(output);
 }

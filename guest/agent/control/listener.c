@@ -4,15 +4,10 @@
 /* After <sys/socket.h>, which it needs and does not include. */
 #include <linux/vm_sockets.h>
 
-#include "common/base/file.h"
-#include "common/base/text.h"
 #include "common/channel/channel.h"
 #include "guest/agent/control/calls.h"
+#include "guest/agent/control/port.h"
 #include "guest/agent/envd/envd.h"
-#include "guest/agent/system/loopback.h"
-
-/* For servers that can only listen on a port and admit anyone. */
-#define CLOSED_PORTS "/etc/cubicle/closed-ports"
 
 enum {
     BACKLOG = 1024,
@@ -52,33 +47,26 @@ static bool is_from_host(int fd)
            (peer.svm_family != AF_VSOCK || peer.svm_cid == VMADDR_CID_HOST);
 }
 
-static bool admit(uint32_t port, int *local, struct error *err)
+static bool admit(uint32_t port, struct transport **local, struct error *err)
 {
     if (port > UINT16_MAX)
         return error_set(err, ERROR_INVALID, "%u is not a port", port);
     if (stream_count >= LISTENER_STREAMS_MAX)
         return error_set(err, ERROR_QUOTA, "the sandbox already has %d connections",
                          LISTENER_STREAMS_MAX);
-    if (port == CHANNEL_ENVD_PORT)
-        return true;
-    char mark[sizeof CLOSED_PORTS + 8];
-    text_format(mark, sizeof mark, CLOSED_PORTS "/%u", port);
-    if (file_exists(mark))
-        return error_set(err, ERROR_FORBIDDEN, "port %u is closed to the outside by %s", port,
-                         mark);
-    return (*local = loopback_dial((uint16_t)port, err)) >= 0;
+    return port == CHANNEL_ENVD_PORT || (*local = port_dial((uint16_t)port, err));
 }
 
 static void serve_port(int fd, uint32_t port)
 {
-    struct stream stream = {.host = fd, .local = -1};
     struct error failure = {0};
     auto_transport struct transport *host = transport_new(fd);
-    bool admitted = admit(port, &stream.local, &failure);
-    auto_transport struct transport *local = stream.local >= 0 ? transport_new(stream.local) : NULL;
+    auto_transport struct transport *local = NULL;
+    bool admitted = admit(port, &local, &failure);
     if (!channel_write_reply(fd, NULL, admitted ? NULL : &failure, TASK_FOREVER, NULL) || !admitted)
         return;
 
+    struct stream stream = {.host = fd, .local = local ? local->fd : -1};
     LIST_INSERT_HEAD(&streams, &stream, link);
     stream_count++;
     if (local)
