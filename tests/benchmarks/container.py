@@ -55,10 +55,16 @@ class Node(Cluster):
         def settled():
             machines = list((self.home / "node/machines").iterdir())
             log = self.log("nodelet") if self.pool else ""
+            # One that has left the pool may be on its way out, with the next not yet begun.
+            waiting = [
+                machine
+                for machine in machines
+                if f"{machine.name} waits in" in log and f"on machine {machine.name}" not in log
+            ]
             return (
                 len(machines) == live + self.pool
                 and all((machine / "record").exists() for machine in machines)
-                and sum(f"{machine.name} waits in" in log for machine in machines) >= self.pool
+                and len(waiting) == self.pool
             )
 
         wait_until(settled, "the node to settle", timeout=300, interval=0.05)
