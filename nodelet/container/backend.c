@@ -1,4 +1,4 @@
-/* The container and gvisor backends, which differ in their OCI runtime. A container's folder, like
+/* The container and gvisor backends, which differ in how they start. A container's folder, like
  * a checkpoint's, holds "disk", "layer.N" and the record "container". */
 #include "nodelet/backend/backend.h"
 
@@ -19,6 +19,7 @@
 #include "nodelet/config/capacity.h"
 #include "nodelet/container/criu.h"
 #include "nodelet/container/disk.h"
+#include "nodelet/container/filter.h"
 #include "nodelet/container/gvisor.h"
 #include "nodelet/container/helper.h"
 #include "nodelet/container/host_name.h"
@@ -81,6 +82,7 @@ static bool probe_gvisor(struct error *err)
 /* Loading the nodelet's libraries is a sixth of a start, and cube-box is static and has the same
  * helper. It is held open, so that an upgrade does not change it under a running nodelet. */
 static char *static_helper;
+static ProtobufCBinaryData filter;
 
 static bool setup(struct error *err)
 {
@@ -88,7 +90,7 @@ static bool setup(struct error *err)
     int held = access(path, X_OK) == 0 ? open(path, O_PATH | O_CLOEXEC) : -1;
     if (held >= 0)
         static_helper = xasprintf("/proc/%d/fd/%d", getpid(), held);
-    return criu_setup(err);
+    return filter_compile(&filter, err) && criu_setup(err);
 }
 
 static bool is_gvisor(const struct machine *machine)
@@ -184,23 +186,22 @@ static bool open_console(const struct machine *machine, struct container *contai
     return container->console >= 0 || error_from_errno(err, "make %s", machine->console);
 }
 
-static pid_t start_helper(const struct machine *machine, int input, const int *fds, size_t fd_count,
-                          struct error *err)
+static pid_t run_helper(const struct machine *machine, const char *verb, int input, const int *fds,
+                        size_t fd_count, struct error *err)
 {
     const struct container *container = machine->backend_state;
     auto_free char *runtime_root = runtime_root_of(machine);
     auto_free char *agent = program_of_machine(PROGRAM_AGENT, machine->folder);
-    /* What is in /dev/shm cannot be reclaimed, so it must never be all of the memory. */
-    auto_free char *shared_size = xasprintf("size=%um", machine->resources.memory_mb / 2);
+    auto_free char *memory_mb = xasprintf("%u", machine->resources.memory_mb);
     char loops[MACHINE_LAYERS_MAX + 1][NUMBER_SIZE];
     const char *argv[MACHINE_LAYERS_MAX + 9] = {
         static_helper && !machine->memory_restored ? static_helper : OWN_PROGRAM,
         HELPER_OPTION,
-        machine->memory_restored ? "restore" : machine->backend->name,
+        verb,
         runtime_root,
         machine->id,
         agent,
-        shared_size};
+        memory_mb};
     for (size_t i = 0; i <= container->record.layer_count; i++) {
         text_format(loops[i], NUMBER_SIZE, "%d",
                     i ? container->layers[i - 1]->number : (int)container->record.loop_number);
@@ -218,27 +219,30 @@ static pid_t start_helper(const struct machine *machine, int input, const int *f
     return process_start(argv, &options, err);
 }
 
-static bool launch(struct machine *machine, struct error *err)
+/* Unless `peer` is NULL, it gets a socket that is the helper's standard input. */
+static pid_t start_helper(const struct machine *machine, const char *verb, int *peer,
+                          struct error *err)
 {
     int pair[2] = {-1, -1};
-    if (machine->memory_restored &&
-        socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, pair) < 0)
-        return error_from_errno(err, "make a socket");
-    auto_close int restorer = pair[0];
+    if (peer && socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, pair) < 0) {
+        error_format_errno(err, "make a socket");
+        return -1;
+    }
+    if (peer)
+        *peer = pair[0];
     int fds[1 + CGROUP_DOORS_MAX] = {stream_listen(machine->channel, err)};
     size_t doors = 0;
     pid_t helper = -1;
     if (fds[0] >= 0 && cgroup_open_doors(machine->cgroup, fds + 1, &doors, err))
-        helper = start_helper(machine, pair[1], fds, 1 + doors, err);
+        helper = run_helper(machine, verb, pair[1], fds, 1 + doors, err);
     close_fd(&pair[1]);
     for (size_t i = 0; i <= doors; i++)
         close_fd(&fds[i]);
-    if (helper < 0)
-        return false;
+    return helper;
+}
 
-    /* Restored sockets need their link to be there. A helper that gets no answer fails. */
-    bool linked = restorer < 0 || criu_connect(machine, restorer, err);
-    close_fd(&restorer);
+static bool await_helper(const struct machine *machine, pid_t helper, struct error *err)
+{
     int status;
     int64_t timeout_ms = HELPER_TIMEOUT_MS;
     if (machine->memory_restored)
@@ -248,10 +252,38 @@ static bool launch(struct machine *machine, struct error *err)
         process_wait(helper, TASK_FOREVER, &status);
         return error_set(err, ERROR_TIMEOUT, "the runtime took too long");
     }
-    if (!linked)
+    return status == 0 ||
+           error_set(err, ERROR_INTERNAL, "the runtime ended with status %d", status);
+}
+
+static bool launch_directly(struct machine *machine, struct error *err)
+{
+    auto_close int peer = -1;
+    pid_t pid, helper = start_helper(machine, "direct", &peer, err);
+    if (helper < 0)
         return false;
-    if (status != 0)
-        return error_set(err, ERROR_INTERNAL, "the runtime ended with status %d", status);
+    int64_t timeout_ms = HELPER_TIMEOUT_MS * time_scale();
+    bool linked = stream_write(peer, filter.data, filter.len, timeout_ms, err) &&
+                  stream_read(peer, &pid, sizeof pid, timeout_ms, err) &&
+                  machine_set_process(machine, pid, err) && network_add_veth(machine->id, pid, err);
+    close_fd(&peer);
+    return await_helper(machine, helper, linked ? err : NULL) && linked;
+}
+
+static bool launch_with_runtime(struct machine *machine, struct error *err)
+{
+    const char *verb = machine->memory_restored ? "restore"
+                       : is_gvisor(machine)     ? "gvisor"
+                                                : "crun";
+    auto_close int restorer = -1;
+    pid_t helper = start_helper(machine, verb, machine->memory_restored ? &restorer : NULL, err);
+    if (helper < 0)
+        return false;
+    /* Restored sockets need their link to be there. A helper that gets no answer fails. */
+    bool linked = restorer < 0 || criu_connect(machine, restorer, err);
+    close_fd(&restorer);
+    if (!await_helper(machine, helper, linked ? err : NULL) || !linked)
+        return false;
 
     auto_free char *pid_file = xasprintf("%s/" HELPER_PID_FILE, machine->folder);
     auto_free char *text = file_read(pid_file, NUMBER_SIZE, NULL, err);
@@ -262,6 +294,13 @@ static bool launch(struct machine *machine, struct error *err)
     return (machine->memory_restored || network_add_veth(machine->id, (pid_t)pid, err)) &&
            (is_gvisor(machine) ? gvisor_start(machine, runtime_root, (pid_t)pid, err)
                                : machine_set_process(machine, (pid_t)pid, err));
+}
+
+/* CRIU is told of the mounts that crun makes, so that starts whatever CRIU may save. */
+static bool launch(struct machine *machine, struct error *err)
+{
+    bool direct = !is_gvisor(machine) && !machine->memory_restored && !criu_is_prepared(machine);
+    return (direct ? launch_directly : launch_with_runtime)(machine, err);
 }
 
 static bool start(struct machine *machine, const struct machine_source *source, struct error *err)

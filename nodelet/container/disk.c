@@ -70,13 +70,8 @@ int disk_open(const char *image, int loop_number, const char *path, struct error
     struct loop_device device;
     if (!loop_reopen(&device, loop_number, image, err))
         return -1;
-    auto_close int held = device.fd;
-    auto_free char *source = xasprintf("/proc/self/fd/%d", held);
-    auto_close int context = fsopen("ext4", FSOPEN_CLOEXEC);
-    auto_close int tree = -1;
-    if (context >= 0 && fsconfig(context, FSCONFIG_SET_STRING, "source", source, 0) == 0 &&
-        fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) == 0)
-        tree = fsmount(context, FSMOUNT_CLOEXEC, MOUNT_ATTR_NODEV | MOUNT_ATTR_NOATIME);
+    auto_close __attribute__((unused)) int held = device.fd;
+    auto_close int tree = loop_mount(&device, "ext4", false);
     int folder = tree < 0 ? -1 : openat(tree, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (folder < 0)
         error_format_errno(err, "open the sandbox's disk");

@@ -14,6 +14,7 @@
 #include "common/base/text.h"
 #include "common/loop/process.h"
 #include "nodelet/container/criu_helper.h"
+#include "nodelet/container/direct.h"
 #include "nodelet/container/disk.h"
 #include "nodelet/container/gvisor.h"
 #include "nodelet/container/identity.h"
@@ -81,9 +82,11 @@ static bool mount_root(char **loops, int count, int users, uid_t root, struct er
     return identity_own_files_as(0, err);
 }
 
-static bool write_spec(bool gvisor, const char *folder, const char *shared_size, uid_t root,
+static bool write_spec(bool gvisor, const char *folder, uint32_t memory_mb, uid_t root,
                        struct error *err)
 {
+    /* What is in /dev/shm cannot be reclaimed, so it must never be all of the memory. */
+    auto_free char *shared_size = xasprintf("size=%um", memory_mb / 2);
     auto_json json_t *spec = spec_make(shared_size, err);
     if (spec && gvisor)
         gvisor_adapt_spec(spec, root);
@@ -94,43 +97,59 @@ static bool write_spec(bool gvisor, const char *folder, const char *shared_size,
 }
 
 /* Every mount is made in a namespace that only the container inherits, so all go when it does. */
+static bool enter_stage(struct error *err)
+{
+    umask(022);
+    return (unshare(CLONE_NEWNS) == 0 && mount(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL) == 0 &&
+            mount("stage", SPEC_STAGE, "tmpfs", 0, "mode=755,size=1m") == 0 &&
+            chdir(SPEC_STAGE) == 0) ||
+           error_from_errno(err, "make a mount namespace");
+}
+
+/* A container that CRIU may save has a boot id in its folder. */
+static bool lay_out_boot_id(const char *folder, struct error *err)
+{
+    auto_free char *own = xasprintf("%s/" CRIU_BOOT_ID, folder);
+    return file_exists(own) ? bind_file(own, "boot_id", err) : helper_write_boot_id("boot_id", err);
+}
+
 static bool launch(const char *verb, int argc, char **argv, struct error *err)
 {
-    const char *runtime_root = argv[0], *id = argv[1], *agent = argv[2], *shared_size = argv[3];
-    int64_t slot;
+    const char *runtime_root = argv[0], *id = argv[1], *agent = argv[2];
+    int64_t memory_mb, slot;
+    if (!text_to_int(argv[3], 0, UINT32_MAX, &memory_mb))
+        return false;
     if (!text_to_int(argv[4], 0, IDENTITY_SLOTS - 1, &slot))
         return error_set(err, ERROR_UNAVAILABLE, "the host has no range of user ids left");
     uid_t root = identity_root((int)slot);
     auto_free char *folder = getcwd(NULL, 0);
     if (!folder)
         return error_from_errno(err, "find the machine's folder");
-    auto_free char *pid_file = xasprintf("%s/" HELPER_PID_FILE, folder);
-    /* A container that CRIU may save has a boot id in its folder. */
-    auto_free char *own_boot_id = xasprintf("%s/" CRIU_BOOT_ID, folder);
-    bool has_own = file_exists(own_boot_id);
+    if (!cgroup_pass_doors(PASSED_FD + 1, err) || !enter_stage(err))
+        return false;
 
-    umask(022);
-    if (!cgroup_pass_doors(PASSED_FD + 1, err))
+    struct direct direct;
+    bool is_direct = text_equal(verb, "direct");
+    if (is_direct && !direct_begin(&direct, root, (uint32_t)memory_mb, PASSED_FD, err))
         return false;
-    auto_close int users = identity_make_namespace(root, err);
-    if (users < 0)
-        return false;
-    if (unshare(CLONE_NEWNS) < 0 || mount(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL) < 0 ||
-        mount("stage", SPEC_STAGE, "tmpfs", 0, "mode=755,size=1m") < 0 || chdir(SPEC_STAGE) < 0)
-        return error_from_errno(err, "make a mount namespace");
-    auto_free char *users_path = xasprintf("/proc/self/fd/%d", users);
-    if (!bind_file(users_path, "users", err) || !bind_file(agent, "agent", err) ||
-        !(has_own ? bind_file(own_boot_id, "boot_id", err)
-                  : helper_write_boot_id("boot_id", err)) ||
+    auto_close int users = is_direct ? direct.users : identity_make_namespace(root, err);
+    if (users < 0 || !bind_file(agent, "agent", err) || !lay_out_boot_id(folder, err) ||
         !mount_root(argv + 4, argc - 4, users, root, err))
+        return false;
+    if (is_direct)
+        return direct_finish(&direct, err);
+
+    auto_free char *users_path = xasprintf("/proc/self/fd/%d", users);
+    if (!bind_file(users_path, "users", err))
         return false;
     if (text_equal(verb, "restore"))
         return criu_helper_restore(folder, root, err);
     bool gvisor = text_equal(verb, "gvisor");
     if ((gvisor && !gvisor_lay_out(folder, root, err)) ||
-        !write_spec(gvisor, folder, shared_size, root, err))
+        !write_spec(gvisor, folder, (uint32_t)memory_mb, root, err))
         return false;
 
+    auto_free char *pid_file = xasprintf("%s/" HELPER_PID_FILE, folder);
     if (gvisor)
         return gvisor_exec_create(runtime_root, id, folder, pid_file, err);
     execvp("crun", (char **)ARGV("crun", "--root", runtime_root, "--cgroup-manager=disabled", "run",
@@ -197,7 +216,7 @@ bool helper_mount(struct machine *machine, const Cube__NodeMount *mount, struct 
 _Noreturn void helper_main(int argc, char **argv)
 {
     struct error err = {.message = HELPER_OPTION " is for the nodelet's own use"};
-    bool launches = argc >= 7 && (text_equal(argv[0], "container") ||
+    bool launches = argc >= 7 && (text_equal(argv[0], "direct") || text_equal(argv[0], "crun") ||
                                   text_equal(argv[0], "gvisor") || text_equal(argv[0], "restore"));
     bool done =
         (launches && launch(argv[0], argc - 1, argv + 1, &err)) ||

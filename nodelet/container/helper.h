@@ -13,17 +13,19 @@ enum {
 
 /* `argv` starts after HELPER_OPTION, and is one of:
  *
- *   container|gvisor RUNTIME-ROOT ID AGENT SHM-SIZE DISK-LOOP LAYER-LOOP...
+ *   crun|gvisor RUNTIME-ROOT ID AGENT MEMORY-MB DISK-LOOP LAYER-LOOP...
  *     In the machine's folder. Descriptor 3 is the agent's listening socket, and those that follow
- *     are the cgroup's doors. Mounts the root in a namespace of its own and becomes that
- *     backend's OCI runtime, which leaves the pid of the container's first process in
- *     HELPER_PID_FILE.
+ *     are the cgroup's doors. Mounts the root in a namespace of its own and becomes that OCI
+ *     runtime, which leaves the pid of the container's first process in HELPER_PID_FILE.
+ *
+ *   direct ...
+ *     The same with no runtime. See direct.h.
  *
  *   start RUNTIME-ROOT ID SENTRY-PID
  *     For gvisor, whose launch leaves the container waiting.
  *
  *   restore ...
- *     As container, but that CRIU takes the runtime's place. criu_helper.h has that, and the verbs
+ *     As crun, but that CRIU takes the runtime's place. criu_helper.h has that, and the verbs
  *     dump and connect.
  *
  *   mount PID HOST-PATH GUEST-PATH ro|rw

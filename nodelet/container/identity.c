@@ -6,24 +6,12 @@
 #include <sys/fsuid.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
-#include <sys/socket.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include "common/base/alloc.h"
 #include "common/base/cleanup.h"
 #include "common/base/file.h"
-
-/* The kernel counts inotify instances, queued signals and the like against a namespace's maker. If
- * that were root, one sandbox could use up the host's and every other sandbox's. */
-static _Noreturn void hold_namespace(uid_t root, int parent)
-{
-    int result = 0;
-    if (prctl(PR_SET_SECUREBITS, SECBIT_NO_SETUID_FIXUP) < 0 || setresgid(root, root, root) < 0 ||
-        setresuid(root, root, root) < 0 || unshare(CLONE_NEWUSER) < 0)
-        result = errno;
-    char end;
-    _exit(write(parent, &result, sizeof result) < 0 || read(parent, &end, 1) < 0);
-}
 
 static bool write_map(pid_t pid, const char *file, uid_t root, struct error *err)
 {
@@ -39,17 +27,31 @@ bool identity_give(pid_t child, uid_t root, struct error *err)
     return write_map(child, "uid_map", root, err) && write_map(child, "gid_map", root, err);
 }
 
-static int open_namespace(pid_t holder, int socket, uid_t root, struct error *err)
+static bool act_as(uid_t id)
 {
-    int result = EPIPE;
-    if (read(socket, &result, sizeof result) < 0 || result != 0) {
-        errno = result;
+    return setresgid(id, id, id) == 0 && setresuid(id, id, id) == 0;
+}
+
+/* The kernel counts inotify instances, queued signals and the like against a namespace's maker. If
+ * that were root, one sandbox could use up the host's and every other sandbox's. */
+pid_t identity_fork(uid_t root, int namespaces, struct error *err)
+{
+    pid_t child = -1;
+    if (prctl(PR_SET_SECUREBITS, SECBIT_NO_SETUID_FIXUP) == 0 && act_as(root))
+        child =
+            (pid_t)syscall(SYS_clone, CLONE_NEWUSER | namespaces | SIGCHLD, NULL, NULL, NULL, NULL);
+    if (child == 0)
+        return 0;
+    if (child < 0 || !act_as(0) || prctl(PR_SET_SECUREBITS, 0) < 0) {
         error_format_errno(err, "make a user namespace");
         return -1;
     }
-    if (!identity_give(holder, root, err))
-        return -1;
-    auto_free char *path = xasprintf("/proc/%d/ns/user", holder);
+    return identity_give(child, root, err) ? child : -1;
+}
+
+int identity_open_namespace(pid_t process, struct error *err)
+{
+    auto_free char *path = xasprintf("/proc/%d/ns/user", process);
     int namespace = open(path, O_RDONLY | O_CLOEXEC);
     if (namespace < 0)
         error_format_errno(err, "open %s", path);
@@ -58,18 +60,19 @@ static int open_namespace(pid_t holder, int socket, uid_t root, struct error *er
 
 int identity_make_namespace(uid_t root, struct error *err)
 {
-    int pair[2];
-    pid_t holder = socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0 ? -1 : fork();
-    if (holder < 0) {
-        error_format_errno(err, "start a process");
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC) < 0) {
+        error_format_errno(err, "make a pipe");
         return -1;
     }
-    close(pair[holder == 0 ? 0 : 1]);
+    pid_t holder = identity_fork(root, 0, err);
+    int namespace = holder > 0 ? identity_open_namespace(holder, err) : -1;
+    close(ends[1]);
     if (holder == 0)
-        hold_namespace(root, pair[1]);
-    int namespace = open_namespace(holder, pair[0], root, err);
-    close(pair[0]);
-    waitpid(holder, NULL, 0);
+        _exit(read(ends[0], &(char){0}, 1) < 0);
+    close(ends[0]);
+    if (holder > 0)
+        waitpid(holder, NULL, 0);
     return namespace;
 }
 

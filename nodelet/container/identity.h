@@ -20,7 +20,13 @@ static inline uid_t identity_root(int slot)
     return rootless() ? 0 : IDENTITY_FIRST + (uid_t)slot * IDENTITY_COUNT;
 }
 
-/* A new user namespace whose root is `root` on the host, or -1. It forks: for helpers only. */
+/* As fork, into a new user namespace whose root is `root` on the host, and into `namespaces`. The
+ * child has its ids only once this has returned in the parent. For helpers only, which end if it
+ * fails. */
+pid_t identity_fork(uid_t root, int namespaces, struct error *err);
+/* A process's user namespace, or -1. */
+int identity_open_namespace(pid_t process, struct error *err);
+/* Such a namespace with no process in it, or -1. */
 int identity_make_namespace(uid_t root, struct error *err);
 
 /* Gives that range to the new user namespace of a child. */

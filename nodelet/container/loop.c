@@ -4,6 +4,7 @@
 #include <linux/loop.h>
 #include <pthread.h>
 #include <sys/ioctl.h>
+#include <sys/mount.h>
 #include <sys/stat.h>
 
 #include "common/base/alloc.h"
@@ -11,14 +12,19 @@
 #include "common/loop/task.h"
 
 enum {
-    ATTACH_ATTEMPTS = 100
+    ATTACH_ATTEMPTS = 100,
+    /* Long enough for the next of a run of short-lived containers, or a pool's refill. */
+    LINGER_MS = 2000,
 };
 
 struct shared {
     struct loop_device device;
     const char *image; /* while it is being attached */
+    int mount;
     char *key;
     size_t users;
+    bool lingering;
+    int64_t unused_until;
 };
 
 static struct table shared_devices;
@@ -81,10 +87,26 @@ bool loop_reopen(struct loop_device *device, int number, const char *image, stru
     return true;
 }
 
+int loop_mount(const struct loop_device *device, const char *type, bool read_only)
+{
+    auto_free char *source = xasprintf("/dev/loop%d", device->number);
+    auto_close int context = fsopen(type, FSOPEN_CLOEXEC);
+    if (context < 0 || fsconfig(context, FSCONFIG_SET_STRING, "source", source, 0) < 0 ||
+        (read_only && fsconfig(context, FSCONFIG_SET_FLAG, "ro", NULL, 0) < 0) ||
+        fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) < 0)
+        return -1;
+    return fsmount(context, FSMOUNT_CLOEXEC, MOUNT_ATTR_NODEV | MOUNT_ATTR_NOATIME);
+}
+
+/* The kernel drops a file system's cache with its last mount. If this one fails, the helper's will
+ * too, and say why. */
 static bool attach_shared(void *argument, struct error *err)
 {
     struct shared *shared = argument;
-    return loop_attach(&shared->device, shared->image, true, err);
+    if (!loop_attach(&shared->device, shared->image, true, err))
+        return false;
+    shared->mount = loop_mount(&shared->device, "erofs", true);
+    return true;
 }
 
 struct loop_device *loop_share(const char *image, struct error *err)
@@ -117,17 +139,32 @@ struct loop_device *loop_share(const char *image, struct error *err)
 static bool close_shared(void *argument, struct error *err)
 {
     (void)err;
-    close_fd(argument);
+    struct shared *shared = argument;
+    close_fd(&shared->mount);
+    close_fd(&shared->device.fd);
     return true;
+}
+
+static void linger(void *argument)
+{
+    struct shared *shared = argument;
+    while (shared->users == 0 && deadline_left(shared->unused_until) > 0)
+        task_sleep(deadline_left(shared->unused_until));
+    shared->lingering = false;
+    if (shared->users > 0)
+        return;
+    table_remove(&shared_devices, shared->key);
+    task_offload(close_shared, shared, NULL);
+    free(shared->key);
+    free(shared);
 }
 
 void loop_unshare(struct loop_device *device)
 {
     struct shared *shared = container_of(device, struct shared, device);
-    if (--shared->users > 0)
+    shared->unused_until = deadline_after(LINGER_MS);
+    if (--shared->users > 0 || shared->lingering)
         return;
-    table_remove(&shared_devices, shared->key);
-    task_offload(close_shared, &shared->device.fd, NULL);
-    free(shared->key);
-    free(shared);
+    shared->lingering = true;
+    task_start(linger, shared);
 }

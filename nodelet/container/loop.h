@@ -14,7 +14,11 @@ bool loop_attach(struct loop_device *device, const char *image, bool read_only, 
 /* Opens the device of that number, provided that it still serves `image`. Blocks. */
 bool loop_reopen(struct loop_device *device, int number, const char *image, struct error *err);
 
-/* A read-only device that all users of one file share, and with it their page cache. These two are
- * for tasks, and wait. */
+/* A mount of the device that is attached nowhere, or -1 with errno set. Blocks. */
+int loop_mount(const struct loop_device *device, const char *type, bool read_only);
+
+/* A read-only device that all users of one erofs image share, and with it their page cache. Waits.
+ */
 struct loop_device *loop_share(const char *image, struct error *err);
+/* The device and the cache stay for two seconds after their last user. */
 void loop_unshare(struct loop_device *device);

@@ -14,13 +14,14 @@
 #include "common/base/text.h"
 #include "common/config/paths.h"
 #include "common/loop/stream.h"
+#include "nodelet/container/filter.h"
 #include "nodelet/container/helper.h"
 #include "nodelet/container/identity.h"
+#include "nodelet/container/init.h"
 #include "nodelet/container/spec.h"
 #include "nodelet/machine/cgroup.h"
 #include "nodelet/network/network.h"
-#include "nodelet/rootless/filter.h"
-#include "nodelet/rootless/init.h"
+#include "nodelet/rootless/stage.h"
 
 enum {
     SETUP_TIMEOUT_MS = 60000,
@@ -51,18 +52,31 @@ static bool await_setup(int report, struct error *err)
     return size == 0 || (size > 0 && error_set(err, cause.code, "%s", cause.message));
 }
 
-static bool launch(struct machine *machine, struct init_plan *plan, struct error *err)
+/* `parent` brings one byte once the process has its ids. */
+static _Noreturn void be_first_process(const struct init_plan *plan, struct stage *stage,
+                                       int parent)
+{
+    struct error err = {.code = ERROR_CANCELLED};
+    char go;
+    (void)(stage_open(stage, &err) && fcntl(parent, F_SETFL, 0) == 0 && read(parent, &go, 1) == 1 &&
+           init_become_root(&err) && init_apply_settings(plan->spec, &err) &&
+           stage_lay_out(stage, &err) && init_become_agent(plan, &err));
+    (void)!write(parent, &err, sizeof(err));
+    _exit(1);
+}
+
+static bool launch(struct machine *machine, const struct init_plan *plan, struct stage *stage,
+                   struct error *err)
 {
     int pair[2];
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, pair) < 0)
         return error_from_errno(err, "make a socket pair");
     auto_close int ours = pair[0];
-    plan->parent = pair[1];
     /* As fork does. The child may allocate, since no worker has anything to do meanwhile. */
     pid_t pid = (pid_t)syscall(SYS_clone, NAMESPACES | SIGCHLD, NULL, NULL, NULL, NULL);
     if (pid == 0)
-        init_main(plan);
-    close_fd(&plan->parent);
+        be_first_process(plan, stage, pair[1]);
+    close_fd(&pair[1]);
     if (pid < 0 && errno == ENOSPC)
         return error_set(err, ERROR_UNSUPPORTED,
                          "no more namespaces may be made; raise the limits in /proc/sys/user");
@@ -119,17 +133,19 @@ static bool start(struct machine *machine, const struct machine_source *source, 
     struct init_plan plan = {
         .spec = spec,
         .filter = filter->code,
+        .memory_mb = machine->resources.memory_mb,
+        .listener = listener,
+        .console = console,
+    };
+    struct stage stage = {
         .agent = agent,
         .lower = within_home(source->layers[0]),
         .upper = within_home(upper),
         .work = within_home(work),
         .durable = kept != NULL,
         .disk_mb = machine->resources.disk_mb,
-        .memory_mb = machine->resources.memory_mb,
-        .listener = listener,
-        .console = console,
     };
-    return listener >= 0 && launch(machine, &plan, err) &&
+    return listener >= 0 && launch(machine, &plan, &stage, err) &&
            network_add_veth(machine->id, machine->pid, err);
 }
 

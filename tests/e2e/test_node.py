@@ -37,7 +37,8 @@ def clear(cluster):
     def is_clear():
         for box in cluster.api("GET", "/v2/sandboxes").json():
             cluster.api("DELETE", f"/sandboxes/{box['sandboxID']}")
-        return not traces(cluster)
+        # A template's layers keep their loop devices for a while.
+        return all(trace.startswith("/sys/block/") for trace in traces(cluster))
 
     wait_until(is_clear, "every sandbox and machine to go")
 

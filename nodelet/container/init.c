@@ -1,4 +1,4 @@
-#include "nodelet/rootless/init.h"
+#include "nodelet/container/init.h"
 
 #include <fcntl.h>
 #include <linux/capability.h>
@@ -9,12 +9,13 @@
 #include <signal.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 
 #include "common/base/alloc.h"
 #include "common/base/file.h"
 #include "common/base/text.h"
-#include "nodelet/rootless/mounts.h"
+#include "nodelet/container/mounts.h"
 
 enum {
     LISTENER_FD = 3
@@ -35,8 +36,9 @@ static const struct {
 };
 
 /* The C library's calls would try to change the threads of the parent too. */
-static bool become_root(struct error *err)
+bool init_become_root(struct error *err)
 {
+    umask(022);
     return (syscall(SYS_setgroups, 0, NULL) == 0 && syscall(SYS_setresgid, 0, 0, 0) == 0 &&
             syscall(SYS_setresuid, 0, 0, 0) == 0) ||
            error_from_errno(err, "become the container's root");
@@ -50,7 +52,7 @@ static bool raise_loopback(struct error *err)
            error_from_errno(err, "bring loopback up");
 }
 
-static bool apply_settings(const json_t *spec, struct error *err)
+bool init_apply_settings(const json_t *spec, struct error *err)
 {
     const char *hostname = json_get_text(spec, "hostname"), *key;
     if (unshare(CLONE_NEWCGROUP) < 0 || sethostname(hostname, strlen(hostname)) < 0)
@@ -63,7 +65,7 @@ static bool apply_settings(const json_t *spec, struct error *err)
         if (!file_write_setting(path, json_string_value(value), err))
             return false;
     }
-    return true;
+    return raise_loopback(err);
 }
 
 /* Root gets what is left of the bounding set when it executes a program. */
@@ -103,7 +105,7 @@ static char **strings_of(const json_t *array)
     return strings;
 }
 
-static bool become_agent(const struct init_plan *plan, struct error *err)
+bool init_become_agent(const struct init_plan *plan, struct error *err)
 {
     const json_t *process = json_object_get(plan->spec, "process");
     char **argv = strings_of(json_object_get(process, "args"));
@@ -112,25 +114,12 @@ static bool become_agent(const struct init_plan *plan, struct error *err)
         .len = (unsigned short)(plan->filter.len / sizeof(struct sock_filter)),
         .filter = (struct sock_filter *)plan->filter.data,
     };
-    if (!bound_capabilities(process, err) || !arrange_fds(plan, err))
+    if (!mounts_enter(plan->spec, plan->memory_mb, err) || !bound_capabilities(process, err) ||
+        !arrange_fds(plan, err))
         return false;
     signal(SIGPIPE, SIG_DFL);
     if (syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &program) < 0)
         return error_from_errno(err, "filter its system calls");
     execve(argv[0], argv, environment);
     return error_from_errno(err, "run the agent");
-}
-
-_Noreturn void init_main(const struct init_plan *plan)
-{
-    struct error err = {.code = ERROR_CANCELLED};
-    struct mount_sources sources;
-    char go;
-    /* It opens its sources as the one who started it, since its own root may not reach them. */
-    (void)(mounts_open(plan, &sources, &err) && raise_loopback(&err) &&
-           fcntl(plan->parent, F_SETFL, 0) == 0 && read(plan->parent, &go, 1) == 1 &&
-           become_root(&err) && apply_settings(plan->spec, &err) &&
-           mounts_enter(plan, &sources, &err) && become_agent(plan, &err));
-    (void)!write(plan->parent, &err, sizeof(err));
-    _exit(1);
 }

@@ -1,16 +1,14 @@
-#include "nodelet/rootless/mounts.h"
+#include "nodelet/container/mounts.h"
 
 #include <fcntl.h>
 #include <limits.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
-#include <sys/xattr.h>
 
 #include "common/base/alloc.h"
 #include "common/base/file.h"
 #include "common/base/text.h"
-#include "nodelet/container/helper.h"
 #include "nodelet/container/spec.h"
 
 enum {
@@ -35,19 +33,6 @@ static const struct {
     {"dev/stdout", "/proc/self/fd/1"}, {"dev/stderr", "/proc/self/fd/2"},
     {"dev/ptmx", "pts/ptmx"},
 };
-
-static bool open_path(const char *path, int *fd, struct error *err)
-{
-    *fd = open(path, O_PATH | O_CLOEXEC);
-    return *fd >= 0 || error_from_errno(err, "open %s", path);
-}
-
-bool mounts_open(const struct init_plan *plan, struct mount_sources *sources, struct error *err)
-{
-    return open_path(plan->lower, &sources->lower, err) &&
-           (plan->disk_mb || (open_path(plan->upper, &sources->upper, err) &&
-                              open_path(plan->work, &sources->work, err)));
-}
 
 /* A link that the image has in that place could lead to the host's files. Every mount point is at
  * the top of the root or on an earlier mount, so only the last part of its path can be one. */
@@ -80,44 +65,6 @@ static bool bind_file(const char *source, const char *target, unsigned long rest
            (bind_path(source, target, restrictions) || error_from_errno(err, "mount %s", target));
 }
 
-static bool make_scratch(struct error *err)
-{
-    if (mkdir("upper", 0755) < 0 || mkdir("work", 0700) < 0)
-        return error_from_errno(err, "make the writable layer");
-    return setxattr("work", "user.probe", "", 0, 0) == 0 ||
-           error_set(err, ERROR_UNSUPPORTED,
-                     "a container's disk limit cannot be enforced before Linux 6.6; leave it out, "
-                     "or use a microVM");
-}
-
-/* Lays out what the configuration names in SPEC_STAGE, and ends in the root. */
-static bool make_stage(const struct init_plan *plan, const struct mount_sources *sources,
-                       struct error *err)
-{
-    auto_free char *size = xasprintf("mode=755,size=%um", plan->disk_mb ?: 1);
-    if (mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0 ||
-        mount("stage", SPEC_STAGE, "tmpfs", 0, size) < 0 || chdir(SPEC_STAGE) < 0)
-        return error_from_errno(err, "mount on " SPEC_STAGE);
-    if (mknod("agent", S_IFREG, 0) < 0 ||
-        move_mount(plan->agent, "", AT_FDCWD, "agent", MOVE_MOUNT_F_EMPTY_PATH) < 0)
-        return error_from_errno(err, "mount the agent");
-    if (!helper_write_boot_id("boot_id", err) || !make_point("root", S_IFDIR, err) ||
-        (plan->disk_mb && !make_scratch(err)))
-        return false;
-
-    auto_free char *writable = plan->disk_mb
-                                   ? xstrdup("upperdir=upper,workdir=work")
-                                   : xasprintf("upperdir=/proc/self/fd/%d,workdir=/proc/self/fd/%d",
-                                               sources->upper, sources->work);
-    auto_free char *options = xasprintf("lowerdir=/proc/self/fd/%d,%s,userxattr%s", sources->lower,
-                                        writable, plan->durable ? "" : ",volatile");
-    if (mount("overlay", "root", "overlay", MS_NODEV, options) < 0 || chdir("root") < 0)
-        return error_from_errno(err,
-                                "mount the root (it needs Linux 5.12 or later, and a CUBE_HOME "
-                                "that is on neither overlayfs nor NFS)");
-    return true;
-}
-
 static unsigned long read_options(const json_t *words, char data[OPTIONS_SIZE])
 {
     unsigned long found = 0;
@@ -134,14 +81,14 @@ static unsigned long read_options(const json_t *words, char data[OPTIONS_SIZE])
     return found;
 }
 
-static bool mount_listed(const struct init_plan *plan, const json_t *entry, struct error *err)
+static bool mount_listed(const json_t *entry, uint32_t memory_mb, struct error *err)
 {
     const char *path = json_get_text(entry, "destination"),
                *source = json_get_text(entry, "source");
     char data[OPTIONS_SIZE] = "";
     /* What is in /dev/shm cannot be reclaimed, so it must never be all of the memory. */
-    if (text_equal(path, "/dev/shm") && plan->memory_mb)
-        text_format(data, sizeof(data), "size=%um", plan->memory_mb / 2);
+    if (text_equal(path, "/dev/shm") && memory_mb)
+        text_format(data, sizeof(data), "size=%um", memory_mb / 2);
     unsigned long wanted = read_options(json_object_get(entry, "options"), data);
     if (wanted & MS_BIND)
         return bind_file(source, path + 1, wanted, err);
@@ -154,7 +101,7 @@ static bool mount_listed(const struct init_plan *plan, const json_t *entry, stru
 static bool fill_dev(struct error *err)
 {
     for (size_t i = 0; i < ARRAY_SIZE(devices); i++)
-        if (!bind_file(devices[i], devices[i] + 1, 0, err))
+        if (!bind_file(devices[i], devices[i] + 1, MS_NOSUID | MS_NOEXEC, err))
             return false;
     for (size_t i = 0; i < ARRAY_SIZE(links); i++)
         if (symlink(links[i].target, links[i].path) < 0)
@@ -164,7 +111,7 @@ static bool fill_dev(struct error *err)
 
 static bool mask(const char *path)
 {
-    return mount("/dev/null", path, NULL, MS_BIND, NULL) == 0 ||
+    return bind_path("/dev/null", path, MS_RDONLY) ||
            (errno == ENOTDIR && mount("masked", path, "tmpfs", MS_RDONLY, "size=0k") == 0);
 }
 
@@ -183,17 +130,15 @@ static bool cover_each(const json_t *paths, bool (*cover)(const char *path), str
     return true;
 }
 
-bool mounts_enter(const struct init_plan *plan, const struct mount_sources *sources,
-                  struct error *err)
+bool mounts_enter(const json_t *spec, uint32_t memory_mb, struct error *err)
 {
-    umask(022);
-    if (!make_stage(plan, sources, err))
-        return false;
-    const json_t *entries = json_object_get(plan->spec, "mounts");
+    if (chdir(SPEC_STAGE "/root") < 0)
+        return error_from_errno(err, "find the root");
+    const json_t *entries = json_object_get(spec, "mounts");
     for (size_t i = 0; i < json_array_size(entries); i++)
-        if (!mount_listed(plan, json_array_get(entries, i), err))
+        if (!mount_listed(json_array_get(entries, i), memory_mb, err))
             return false;
-    const json_t *walls = json_object_get(plan->spec, "linux");
+    const json_t *walls = json_object_get(spec, "linux");
     if (!fill_dev(err) || !cover_each(json_object_get(walls, "maskedPaths"), mask, err) ||
         !cover_each(json_object_get(walls, "readonlyPaths"), protect, err))
         return false;

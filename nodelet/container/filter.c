@@ -1,7 +1,5 @@
-#include "nodelet/rootless/filter.h"
+#include "nodelet/container/filter.h"
 
-#include <linux/bpf_common.h>
-#include <linux/filter.h>
 #include <seccomp.h>
 #include <sys/mman.h>
 #include <xxhash.h>
@@ -87,6 +85,17 @@ static bool compile(const json_t *profile, ProtobufCBinaryData *code, struct err
     return size > 0 || error_from_errno(err, "compile the system call filter");
 }
 
+bool filter_compile(ProtobufCBinaryData *code, struct error *err)
+{
+    size_t size;
+    const char *text = spec_seccomp_text(&size);
+    auto_json json_t *profile = json_loadb(text, size, JSON_DISABLE_EOF_CHECK, NULL);
+    auto_free uint8_t *room = xmalloc(FILTER_SIZE_MAX);
+    *code = (ProtobufCBinaryData){FILTER_SIZE_MAX, room};
+    code->data = compile(profile, code, err) ? xmemdup(room, code->len) : NULL;
+    return code->data != NULL;
+}
+
 Cube__StoredFilter *filter_load(struct error *err)
 {
     size_t size;
@@ -98,13 +107,12 @@ Cube__StoredFilter *filter_load(struct error *err)
     if (stored && stored->source == source)
         return take_pointer(&stored);
 
-    auto_json json_t *profile = json_loadb(text, size, JSON_DISABLE_EOF_CHECK, NULL);
-    auto_free struct sock_filter *room = xcalloc(BPF_MAXINSNS, sizeof(*room));
     Cube__StoredFilter filter = CUBE__STORED_FILTER__INIT;
     filter.source = source;
-    filter.code = (ProtobufCBinaryData){BPF_MAXINSNS * sizeof(*room), (uint8_t *)room};
-    return compile(profile, &filter.code, err) &&
-                   stored_save(paths_home(), FILE_NAME, &filter, STORED_VOLATILE, err)
+    if (!filter_compile(&filter.code, err))
+        return NULL;
+    auto_free __attribute__((unused)) uint8_t *code = filter.code.data;
+    return stored_save(paths_home(), FILE_NAME, &filter, STORED_VOLATILE, err)
                ? message_copy(&filter)
                : NULL;
 }
