@@ -49,9 +49,7 @@ void http_client_begin(struct http_client *client, const char *method, const cha
     client->unsent = length;
     client->head_only = text_equal(method, "HEAD");
     client->request_done = client->keep_alive = false;
-    /* Neither can bring a line of its own with it. */
-    evbuffer_add_printf(client->output, "%s %.*s HTTP/1.1\r\nHost: %.*s\r\n", method,
-                        (int)strcspn(target, " \r\n"), target, (int)strcspn(host, "\r\n"), host);
+    head_write_request_line(client->output, method, target, host);
     if (length == HTTP_LENGTH_UNKNOWN)
         evbuffer_add_printf(client->output, "Transfer-Encoding: chunked\r\n");
     else if (length > 0 || !(client->head_only || text_equal(method, "GET")))

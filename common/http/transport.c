@@ -28,6 +28,8 @@ static ssize_t plain_write(struct transport *transport, const struct iovec *part
                            short *wait_for)
 {
     *wait_for = EV_WRITE;
+    if (count == 1)
+        return send(transport->fd, parts->iov_base, parts->iov_len, MSG_NOSIGNAL);
     struct msghdr message = {.msg_iov = (struct iovec *)parts, .msg_iovlen = (size_t)count};
     return sendmsg(transport->fd, &message, MSG_NOSIGNAL);
 }

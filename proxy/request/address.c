@@ -16,10 +16,10 @@ static bool fill(struct address *address, struct span id, struct span port, stru
 {
     if (id.length == 0 || id.length > ADDRESS_ID_MAX || strspn(id.text, ID_CHARACTERS) < id.length)
         return error_set(err, ERROR_INVALID, "'%.*s' is not a sandbox id", (int)id.length, id.text);
-    char digits[8];
+    char digits[8] = "";
     int64_t number;
-    if (!text_format(digits, sizeof(digits), "%.*s", (int)port.length, port.text) ||
-        strspn(digits, DIGITS) < port.length || !text_to_int(digits, 1, UINT16_MAX, &number))
+    memcpy(digits, port.text, MIN(port.length, sizeof(digits) - 1));
+    if (strspn(digits, DIGITS) < port.length || !text_to_int(digits, 1, UINT16_MAX, &number))
         return error_set(err, ERROR_INVALID, "'%.*s' is not a port from 1 to 65535",
                          (int)port.length, port.text);
     memcpy(address->sandbox_id, id.text, id.length);

@@ -2,8 +2,9 @@
  *        request-rate ask PORT CONNECTIONS REQUESTS HEAD
  * Both ends of a load test on loopback, lean enough that what stands between them is the cost. The
  * server answers every request with "pong". The client sends HEAD, a whole request with no body,
- * REQUESTS times over its connections, and prints the replies a second. Each must be a 200 that
- * comes in one piece or several and ends with the server's body. */
+ * REQUESTS times over its connections, and prints the replies a second and the 99th percentile of
+ * their times in microseconds. Each must be a 200 that comes in one piece or several and ends with
+ * the server's body. */
 #include <arpa/inet.h>
 #include <err.h>
 #include <stdio.h>
@@ -26,6 +27,7 @@ enum {
 
 struct connection {
     int fd;
+    int64_t asked_at;
     size_t size;
     char message[MESSAGE_MAX];
 };
@@ -38,6 +40,7 @@ static void watch(int fd)
     if (fd < 0 || !connection)
         err(1, "open a connection");
     connection->fd = fd;
+    connection->asked_at = clock_monotonic_ns();
     if (epoll_ctl(poller, EPOLL_CTL_ADD, fd, &(struct epoll_event){EPOLLIN, {connection}}) < 0)
         err(1, "watch a connection");
 } // NOLINT(clang-analyzer-unix.Malloc): the poller holds it
@@ -85,9 +88,18 @@ static _Noreturn void serve(const struct sockaddr_in *address)
         }
 }
 
+static int compare_times(const void *a, const void *b)
+{
+    int64_t first = *(const int64_t *)a, second = *(const int64_t *)b;
+    return (first > second) - (first < second);
+}
+
 static void ask(const struct sockaddr_in *address, int64_t connections, int64_t requests,
                 const char *head)
 {
+    int64_t *times = calloc((size_t)requests, sizeof(*times));
+    if (!times)
+        err(1, "hold the times");
     int64_t began = clock_monotonic_ns(), sent = 0, answered = 0;
     for (; sent < connections; sent++) {
         int fd = socket(AF_INET, SOCK_STREAM, 0);
@@ -104,12 +116,20 @@ static void ask(const struct sockaddr_in *address, int64_t connections, int64_t 
             int whole = receive(connection, "\r\n\r\n" BODY);
             if (whole < 0 || strncmp(connection->message, SUCCESS, strlen(SUCCESS)) != 0)
                 errx(1, "a request failed: %s", connection->message);
-            answered += whole;
-            if (whole && sent++ < requests && !transmit(connection->fd, head))
+            if (!whole)
+                continue;
+            int64_t now = clock_monotonic_ns();
+            times[answered++] = now - connection->asked_at;
+            connection->asked_at = now;
+            if (sent++ < requests && !transmit(connection->fd, head))
                 err(1, "send");
         }
     }
-    printf("%.0f\n", (double)requests * 1e9 / (double)(clock_monotonic_ns() - began));
+    double rate = (double)requests * 1e9 / (double)(clock_monotonic_ns() - began);
+    qsort(times, (size_t)requests, sizeof(*times), compare_times);
+    int64_t p99 = times[requests * 99 / 100];
+    printf("%.0f %.0f\n", rate, (double)p99 / 1e3);
+    free(times);
 }
 
 int main(int argc, char **argv)

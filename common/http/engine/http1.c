@@ -104,8 +104,7 @@ static void queue_head(struct turn *turn, bool last)
         http_set_header(exchange, "Transfer-Encoding", "chunked");
     if (exchange->status != 101 && (!turn->keep_alive || turn->head.old))
         http_set_header(exchange, "Connection", turn->keep_alive ? "keep-alive" : "close");
-    evbuffer_add_printf(turn->output, "HTTP/1.1 %d %s\r\n", exchange->status,
-                        head_reason(exchange->status));
+    head_write_status_line(turn->output, exchange->status);
     head_write_fields(turn->output, &exchange->reply);
     exchange->head_sent = true;
 }

@@ -134,12 +134,16 @@ bool head_read(struct head *head, enum head_kind kind, struct transport *transpo
                int64_t first_ms, int64_t rest_ms, struct error *err)
 {
     size_t room = FIRST_READ_SIZE, size = 0, end = 0;
-    auto_free char *text = xmalloc(room);
+    char first[FIRST_READ_SIZE], *text = first;
+    auto_free char *larger = NULL;
     for (int64_t deadline = deadline_after(first_ms); end == 0;) {
         if (size == HTTP_HEAD_MAX)
             return error_set(err, ERROR_TOO_LARGE, "the head is over %d bytes", HTTP_HEAD_MAX);
-        if (size == room)
-            text = xreallocarray(text, room *= 2, 1);
+        if (size == room) {
+            text = larger = xreallocarray(larger, room *= 2, 1);
+            if (size == sizeof(first))
+                memcpy(larger, first, size);
+        }
         ssize_t count =
             transport_read(transport, text + size, room - size, deadline_left(deadline), err);
         if (count <= 0)
@@ -162,11 +166,56 @@ void head_clear(struct head *head)
     *head = (struct head){0};
 }
 
+/* These run for each request, so they do without printf. */
+
+static void add_until(struct evbuffer *out, const char *text, const char *stops)
+{
+    evbuffer_add(out, text, strcspn(text, stops));
+}
+
+static void add(struct evbuffer *out, const char *text)
+{
+    evbuffer_add(out, text, strlen(text));
+}
+
+void head_write_request_line(struct evbuffer *out, const char *method, const char *target,
+                             const char *host)
+{
+    add(out, method);
+    add(out, " ");
+    add_until(out, target, " \r\n");
+    add(out, " HTTP/1.1\r\nHost: ");
+    add_until(out, host, "\r\n");
+    add(out, "\r\n");
+}
+
+void head_write_status_line(struct evbuffer *out, int status)
+{
+    char start[] = "HTTP/1.1 000 ";
+    for (int rest = status, at = 11; at >= 9; at--, rest /= 10)
+        start[at] = (char)('0' + rest % 10);
+    add(out, start);
+    add(out, head_reason(status));
+    add(out, "\r\n");
+}
+
 void head_write_fields(struct evbuffer *out, const struct http_headers *headers)
 {
+    size_t size = strlen("\r\n");
     for (size_t i = 0; i < headers->count; i++)
-        evbuffer_add_printf(out, "%s: %s\r\n", headers->fields[i].name, headers->fields[i].value);
-    evbuffer_add(out, "\r\n", 2);
+        size +=
+            strlen(headers->fields[i].name) + strlen(headers->fields[i].value) + strlen(": \r\n");
+    struct evbuffer_iovec space;
+    if (evbuffer_reserve_space(out, (ev_ssize_t)size + 1, &space, 1) != 1)
+        abort();
+    char *at = space.iov_base;
+    for (size_t i = 0; i < headers->count; i++) {
+        at = stpcpy(stpcpy(at, headers->fields[i].name), ": ");
+        at = stpcpy(stpcpy(at, headers->fields[i].value), "\r\n");
+    }
+    stpcpy(at, "\r\n");
+    space.iov_len = size;
+    evbuffer_commit_space(out, &space, 1);
 }
 
 const char *head_reason(int status)

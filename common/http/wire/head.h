@@ -33,6 +33,11 @@ void head_clear(struct head *head);
 
 #define auto_head auto_cleanup(head_clear)
 
+/* Appends that line and Host. Neither `target` nor `host` can bring a line of its own with it. */
+void head_write_request_line(struct evbuffer *out, const char *method, const char *target,
+                             const char *host);
+/* `status` has three digits. */
+void head_write_status_line(struct evbuffer *out, int status);
 /* Appends the fields and the empty line after them. */
 void head_write_fields(struct evbuffer *out, const struct http_headers *headers);
 const char *head_reason(int status);

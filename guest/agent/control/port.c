@@ -12,10 +12,16 @@
 /* For servers that can only listen on a port and admit anyone. */
 #define CLOSED_PORTS "/etc/cubicle/closed-ports"
 
+enum {
+    WHOLE_REPLIES_TO_TRUST = 64
+};
+
 struct port {
     struct transport_ops ops;
     const struct transport_ops *plain;
     uint16_t number;
+    uint64_t replies;
+    bool asked, replies_in_pieces;
 };
 
 static struct port *port_of(struct transport *transport)
@@ -41,12 +47,19 @@ static bool is_closed(uint16_t number)
 }
 
 /* A server that writes a reply in pieces may hold each back until the one before is acknowledged.
- * On a connection that has served before, the kernel would put that off for 40 ms. */
+ * On a connection that has served before, the kernel would put that off for 40 ms, to send it with
+ * the next request. That saves a packet, so it is allowed while many replies have all come whole.
+ */
 static ssize_t read_and_acknowledge(struct transport *transport, void *data, size_t size,
                                     short *wait_for)
 {
-    ssize_t count = port_of(transport)->plain->read(transport, data, size, wait_for);
-    if (count > 0)
+    struct port *port = port_of(transport);
+    ssize_t count = port->plain->read(transport, data, size, wait_for);
+    if (count <= 0)
+        return count;
+    port->replies_in_pieces |= !port->asked;
+    port->asked = false;
+    if (port->replies_in_pieces || ++port->replies <= WHOLE_REPLIES_TO_TRUST)
         setsockopt(transport->fd, IPPROTO_TCP, TCP_QUICKACK, &(int){1}, sizeof(int));
     return count;
 }
@@ -54,7 +67,8 @@ static ssize_t read_and_acknowledge(struct transport *transport, void *data, siz
 static ssize_t write_if_open(struct transport *transport, const struct iovec *parts, int count,
                              short *wait_for)
 {
-    const struct port *port = port_of(transport);
+    struct port *port = port_of(transport);
+    port->asked = true;
     if (is_closed(port->number))
         transport_abort(transport);
     return port->plain->write(transport, parts, count, wait_for);
