@@ -86,9 +86,11 @@ def cluster(pytestconfig):
         yield shared
 
 
-def _cluster_maker(option):
+def _cluster_maker(option, **defaults):
     with contextlib.ExitStack() as stack:
-        yield lambda **settings: stack.enter_context(_cluster_in_environment(option, **settings))
+        yield lambda **settings: stack.enter_context(
+            _cluster_in_environment(option, **defaults | settings)
+        )
 
 
 @pytest.fixture
@@ -103,32 +105,16 @@ def new_module_cluster(pytestconfig):
     yield from _cluster_maker(pytestconfig.option)
 
 
-@contextlib.contextmanager
-def _machines_in_environment(option, **settings):
-    with (
-        Machines(option.backend, option.sanitize, **settings) as machines,
-        mock.patch.dict(os.environ, machines.control.sdk_env),
-    ):
-        _running.append(machines)
-        yield machines
-        _running.remove(machines)
-
-
-def _machines_maker(option):
-    with contextlib.ExitStack() as stack:
-        yield lambda **settings: stack.enter_context(_machines_in_environment(option, **settings))
-
-
 @pytest.fixture
 def new_machines(pytestconfig):
     """Makes the control machine of a cluster of several, for a test marked on_host."""
-    yield from _machines_maker(pytestconfig.option)
+    yield from _cluster_maker(pytestconfig.option, kind=Machines)
 
 
 @pytest.fixture(scope="module")
 def new_module_machines(pytestconfig):
     """The same for a whole file."""
-    yield from _machines_maker(pytestconfig.option)
+    yield from _cluster_maker(pytestconfig.option, kind=Machines)
 
 
 @pytest.fixture

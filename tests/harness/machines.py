@@ -101,6 +101,10 @@ class Machines:
     def __exit__(self, *_):
         self._stack.close()
 
+    @property
+    def sdk_env(self):
+        return self.control.sdk_env
+
     def __getitem__(self, name):
         return self.by_name[name]
 
