@@ -13,7 +13,7 @@
 enum {
     SLOT_LOW_RAM,
     SLOT_HIGH_RAM,
-    SLOT_READ_ONLY
+    SLOT_FIRST_READ_ONLY
 };
 
 static const struct {
@@ -108,7 +108,8 @@ bool vm_create(struct vm *vm, int kvm, struct guest_memory *memory, struct error
 
 bool vm_map_read_only(struct vm *vm, uint64_t address, void *host, uint64_t size, struct error *err)
 {
-    return add_slot(vm, SLOT_READ_ONLY, KVM_MEM_READONLY, address, host, size, err);
+    return add_slot(vm, SLOT_FIRST_READ_ONLY + vm->read_only_slots++, KVM_MEM_READONLY, address,
+                    host, size, err);
 }
 
 bool vm_create_interrupts(struct vm *vm, struct error *err)
@@ -116,14 +117,15 @@ bool vm_create_interrupts(struct vm *vm, struct error *err)
     return kvm_call(vm->fd, KVM_CREATE_IRQCHIP, 0, err);
 }
 
-bool vm_add_doorbell(struct vm *vm, uint64_t address, uint32_t value, int fd, struct error *err)
+bool vm_add_doorbell(struct vm *vm, uint64_t address, const uint32_t *value, int fd,
+                     struct error *err)
 {
     struct kvm_ioeventfd doorbell = {
-        .datamatch = value,
+        .datamatch = value ? *value : 0,
         .addr = address,
-        .len = sizeof(value),
+        .len = sizeof(*value),
         .fd = fd,
-        .flags = KVM_IOEVENTFD_FLAG_DATAMATCH,
+        .flags = value ? KVM_IOEVENTFD_FLAG_DATAMATCH : 0,
     };
     return kvm_call(vm->fd, KVM_IOEVENTFD, &doorbell, err);
 }

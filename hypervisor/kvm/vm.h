@@ -10,6 +10,7 @@ struct vm {
     int kvm; /* /dev/kvm, borrowed */
     int fd;
     struct guest_memory *memory;
+    uint32_t read_only_slots;
 };
 
 /* An ioctl whose failure is an error that names it. */
@@ -31,13 +32,15 @@ int kvm_open(struct error *err);
 
 /* Makes a VM with `memory` as its RAM, and logs which pages it writes. */
 bool vm_create(struct vm *vm, int kvm, struct guest_memory *memory, struct error *err);
-/* Shows the guest one more range, which it cannot change. Once only. */
+/* Shows the guest one more range, which it cannot change: its writes go to the vCPU's handler. */
 bool vm_map_read_only(struct vm *vm, uint64_t address, void *host, uint64_t size,
                       struct error *err);
 /* After the memory and before the vCPUs. */
 bool vm_create_interrupts(struct vm *vm, struct error *err);
-/* Has a 32-bit write of `value` at `address` signal an eventfd, without leaving the kernel. */
-bool vm_add_doorbell(struct vm *vm, uint64_t address, uint32_t value, int fd, struct error *err);
+/* Has a 32-bit write at `address` signal an eventfd, without leaving the kernel: a write of *value,
+ * or any if that is NULL. */
+bool vm_add_doorbell(struct vm *vm, uint64_t address, const uint32_t *value, int fd,
+                     struct error *err);
 /* One edge on a line. Safe on any thread. */
 void vm_interrupt(struct vm *vm, uint32_t line);
 

@@ -1,12 +1,12 @@
 #include "hypervisor/machine/board.h"
 
 #include <string.h>
+#include <sys/eventfd.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 
 #include "common/base/alloc.h"
 #include "common/base/cleanup.h"
-#include "common/base/file.h"
 #include "hypervisor/boot/layout.h"
 #include "hypervisor/machine/serial.h"
 #include "hypervisor/virtio/devices.h"
@@ -23,6 +23,13 @@ enum {
     LINE_BALLOON,
 };
 
+/* The disk, vsock and the network. Each shortcut waits for a grace period in the kernel when it is
+ * set up, so the idle devices go without. */
+enum {
+    BUSY_FIRST = 1,
+    BUSY_COUNT = 3
+};
+
 /* Every guest has the same one, as it has the same address: each is alone on its link. */
 static const uint8_t guest_mac[VIRTIO_MAC_SIZE] = {0x02, 'c', 'u', 'b', 'e', 0x01};
 
@@ -31,10 +38,21 @@ static uint64_t window_of(size_t index)
     return LAYOUT_DEVICES + index * DEVICE_WINDOW_SIZE;
 }
 
+static bool map_windows(struct board *board, struct error *err)
+{
+    size_t size = (size_t)BUSY_COUNT * DEVICE_WINDOW_SIZE;
+    board->windows = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (board->windows == MAP_FAILED)
+        return error_from_errno(err, "map the devices' registers");
+    return vm_map_read_only(board->vm, window_of(BUSY_FIRST), board->windows, size, err);
+}
+
 bool board_map_images(struct board *board, struct vm *vm, const Cube__VmmStart *start,
                       struct error *err)
 {
     board->vm = vm;
+    if (!map_windows(board, err))
+        return false;
     if (start->n_images > BOARD_IMAGES_MAX)
         return error_set(err, ERROR_INVALID, "a microVM takes at most %d images, not %zu",
                          BOARD_IMAGES_MAX, start->n_images);
@@ -89,17 +107,20 @@ static bool add(struct board *board, struct device *device)
     return device != NULL;
 }
 
-/* Registering one waits for a grace period in the kernel, so idle devices go without. */
-static bool add_doorbells(struct board *board, struct error *err)
+/* With these a vCPU never leaves the kernel for a request or an interrupt. */
+static bool add_shortcuts(struct board *board, struct error *err)
 {
-    for (size_t i = 0; i < board->device_count; i++) {
-        const struct device *device = board->devices[i];
-        for (size_t j = 0; j < device->doorbell_count && board->lines[i] < LINE_RNG; j++) {
-            const struct device_doorbell *bell = &device->doorbells[j];
-            if (!vm_add_doorbell(board->vm, window_of(i) + bell->offset, bell->value, bell->fd,
-                                 err))
-                return false;
-        }
+    auto_close int unheard = eventfd(0, EFD_CLOEXEC);
+    if (unheard < 0)
+        return error_from_errno(err, "make an eventfd");
+    for (size_t i = 0; i < BUSY_COUNT; i++) {
+        struct device *device = board->devices[BUSY_FIRST + i];
+        struct device_shortcuts to =
+            device->ops->expose(device, board->windows + i * DEVICE_WINDOW_SIZE);
+        uint64_t window = window_of(BUSY_FIRST + i);
+        if (!vm_add_doorbell(board->vm, window + to.doorbell_offset, NULL, to.doorbell, err) ||
+            !vm_add_doorbell(board->vm, window + to.receipt_offset, &to.receipt, unheard, err))
+            return false;
     }
     return true;
 }
@@ -123,7 +144,7 @@ bool board_add_devices(struct board *board, const Cube__VmmStart *start, struct 
         address += size;
     }
     return add(board, virtio_balloon_new(wire(board, &wiring, LINE_BALLOON), err)) &&
-           add_doorbells(board, err);
+           add_shortcuts(board, err);
 }
 
 char *board_kernel_arguments(const struct board *board)
@@ -136,25 +157,12 @@ char *board_kernel_arguments(const struct board *board)
     return text;
 }
 
-/* Does for the other doorbells what KVM does for those that it was given. */
-static bool ring_doorbell(struct device *device, uint32_t offset, const uint8_t *data,
-                          uint32_t size)
-{
-    for (size_t i = 0; i < device->doorbell_count; i++) {
-        const struct device_doorbell *bell = &device->doorbells[i];
-        if (offset == bell->offset && size == sizeof(bell->value) &&
-            memcmp(data, &bell->value, size) == 0)
-            return file_write_all(bell->fd, &(uint64_t){1}, sizeof(uint64_t));
-    }
-    return false;
-}
-
 static void touch(struct device *device, uint32_t offset, uint8_t *data, uint32_t size, bool write)
 {
-    if (!write)
-        device->ops->read(device, offset, data, size);
-    else if (!ring_doorbell(device, offset, data, size))
+    if (write)
         device->ops->write(device, offset, data, size);
+    else
+        device->ops->read(device, offset, data, size);
 }
 
 void board_port(void *context, uint16_t port, uint8_t *data, uint32_t size, bool write)

@@ -18,6 +18,8 @@ struct board {
     struct device *devices[BOARD_DEVICES_MAX];
     uint32_t lines[BOARD_DEVICES_MAX];
     size_t device_count;
+    /* The registers of the busy devices, which the guest reads as memory. */
+    uint8_t *windows;
     /* The images lie one after another, above RAM. */
     uint8_t *images;
     uint64_t images_address, images_size;
@@ -25,7 +27,8 @@ struct board {
     size_t image_count;
 };
 
-/* Maps the images into the VM and closes their files. Best done before the VM has interrupts. */
+/* Maps the images into the VM and closes their files, and maps the windows. Best done before the VM
+ * has interrupts. */
 bool board_map_images(struct board *board, struct vm *vm, const Cube__VmmStart *start,
                       struct error *err);
 /* Makes the devices, paused. */

@@ -9,8 +9,7 @@
 #include "hypervisor/memory/guest.h"
 
 enum {
-    DEVICE_WINDOW_SIZE = 4096,
-    DEVICE_DOORBELLS_MAX = 4
+    DEVICE_WINDOW_SIZE = 4096
 };
 
 /* What the machine lends a device. It is copied. */
@@ -23,23 +22,27 @@ struct device_wiring {
     uint32_t line;
 };
 
-/* A 32-bit write of `value` at `offset` signals the eventfd and does not reach `write`. */
-struct device_doorbell {
-    uint32_t offset, value;
-    int fd;
+/* The two 32-bit writes of a busy driver, which need not reach `write`. */
+struct device_shortcuts {
+    /* Any write at this offset may signal the eventfd instead. */
+    uint32_t doorbell_offset;
+    int doorbell;
+    /* A write of this value at this offset may be dropped. */
+    uint32_t receipt_offset, receipt;
 };
 
 /* A device embeds this. */
 struct device {
     const struct device_ops *ops;
-    struct device_doorbell doorbells[DEVICE_DOORBELLS_MAX];
-    size_t doorbell_count;
 };
 
 struct device_ops {
     /* `offset` is below DEVICE_WINDOW_SIZE and `size` is from 1 to 8. `data` starts zeroed. */
     void (*read)(struct device *device, uint32_t offset, void *data, uint32_t size);
     void (*write)(struct device *device, uint32_t offset, const void *data, uint32_t size);
+    /* For a new device; NULL if its reads have effects. From now on it keeps in `window`, a zeroed
+     * page that outlives it, what `read` would give. The guest may read that but not write it. */
+    struct device_shortcuts (*expose)(struct device *device, void *window);
 
     /* Called while no vCPU runs. From the return of `pause` until `resume`, the device touches
      * neither guest memory nor its disk and raises no interrupt. `resume` looks at every queue,

@@ -10,9 +10,10 @@
 
 enum {
     SECTOR_SIZE = 512,
-    /* A request also has a header and a status. */
-    SEGMENTS_MAX = VIRTQ_SIZE_MAX - 2,
-    SEGMENT_BYTES_MAX = VIRTQ_CHAIN_BYTES_MAX / VIRTQ_SIZE_MAX,
+    /* Two requests fit in the queue, each with its header and status. Linux's largest, of 1.25 MiB,
+     * is not split however scattered its pages are. */
+    SEGMENTS_MAX = VIRTQ_SIZE_MAX / 2 - 2,
+    SEGMENT_BYTES_MAX = VIRTQ_CHAIN_BYTES_MAX / (SEGMENTS_MAX + 2),
     DISCARD_SECTORS_MAX = GIB / SECTOR_SIZE,
 };
 
@@ -90,6 +91,7 @@ static const struct virtio_type blk_type = {
     .name = "block",
     .id = VIRTIO_ID_BLOCK,
     .queue_count = 1,
+    .queue_size = VIRTQ_SIZE_MAX,
     .features = VIRTIO_FEATURE(VIRTIO_BLK_F_SIZE_MAX) | VIRTIO_FEATURE(VIRTIO_BLK_F_SEG_MAX) |
                 VIRTIO_FEATURE(VIRTIO_BLK_F_BLK_SIZE) | VIRTIO_FEATURE(VIRTIO_BLK_F_DISCARD) |
                 VIRTIO_FEATURE(VIRTIO_BLK_F_WRITE_ZEROES),

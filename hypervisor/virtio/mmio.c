@@ -14,6 +14,8 @@ enum {
     MAGIC = 0x74726976,  /* "virt" */
     VENDOR = 0x65627563, /* "cube" */
     MMIO_VERSION = 2,
+    /* After so much the driver hears of what is done, and can refill while the rest is served. */
+    TURN_BYTES = 2 * MIB,
     STATUS_LIVE = VIRTIO_CONFIG_S_FEATURES_OK | VIRTIO_CONFIG_S_DRIVER_OK,
     STATUS_DEAD = VIRTIO_CONFIG_S_NEEDS_RESET | VIRTIO_CONFIG_S_FAILED,
 };
@@ -34,9 +36,51 @@ static void ring_doorbell(const struct virtio_device *device)
     (void)eventfd_write(device->doorbell, 1);
 }
 
+static struct virtq *selected_queue(struct virtio_device *device)
+{
+    uint32_t index = device->registers.queue_select;
+    return index < device->type->queue_count ? &device->queues[index] : NULL;
+}
+
+static uint32_t *interrupt_status(const struct virtio_device *device)
+{
+    return &device->window[VIRTIO_MMIO_INTERRUPT_STATUS / sizeof(uint32_t)];
+}
+
+static void show(struct virtio_device *device, uint32_t offset, uint32_t value)
+{
+    __atomic_store_n(&device->window[offset / sizeof(value)], value, __ATOMIC_RELEASE);
+}
+
+static void show_constants(struct virtio_device *device)
+{
+    show(device, VIRTIO_MMIO_MAGIC_VALUE, MAGIC);
+    show(device, VIRTIO_MMIO_VERSION, MMIO_VERSION);
+    show(device, VIRTIO_MMIO_DEVICE_ID, device->type->id);
+    show(device, VIRTIO_MMIO_VENDOR_ID, VENDOR);
+    /* There is no shared memory region. */
+    for (uint32_t at = VIRTIO_MMIO_SHM_LEN_LOW; at <= VIRTIO_MMIO_SHM_BASE_HIGH; at += 4)
+        show(device, at, UINT32_MAX);
+    if (device->config)
+        memcpy((char *)device->window + VIRTIO_MMIO_CONFIG, device->config,
+               MIN(device->config_size, VIRTIO_WINDOW_USED - VIRTIO_MMIO_CONFIG));
+}
+
+/* Follows each change of the registers or of a queue's readiness. */
+static void show_state(struct virtio_device *device)
+{
+    const struct virtq *queue = selected_queue(device);
+    uint32_t half = device->registers.device_features_select, size = device->type->queue_size;
+    show(device, VIRTIO_MMIO_DEVICE_FEATURES,
+         half < 2 ? (uint32_t)(offered_features(device) >> (32 * half)) : 0);
+    show(device, VIRTIO_MMIO_QUEUE_NUM_MAX, !queue ? 0 : size ? size : VIRTIO_QUEUE_SIZE);
+    show(device, VIRTIO_MMIO_QUEUE_READY, queue && queue->ready);
+    show(device, VIRTIO_MMIO_STATUS, device->registers.status);
+}
+
 static void interrupt(struct virtio_device *device, uint32_t cause)
 {
-    __atomic_fetch_or(&device->interrupt_status, cause, __ATOMIC_SEQ_CST);
+    __atomic_fetch_or(interrupt_status(device), cause, __ATOMIC_SEQ_CST);
     device->wiring.interrupt(device->wiring.context, device->wiring.line);
 }
 
@@ -44,9 +88,10 @@ static bool answer_requests(struct virtio_device *device)
 {
     struct virtq *queue = &device->queues[0];
     struct virtq_chain chain;
-    for (int i = 0; i < VIRTIO_TURN_REQUESTS; i++) {
+    for (size_t i = 0, bytes = 0; i < VIRTIO_TURN_REQUESTS && bytes < TURN_BYTES; i++) {
         if (!virtq_pop(queue, &chain))
             return false;
+        bytes += chain.readable.size + chain.writable.size;
         virtq_push(queue, chain.head, device->type->answer(device, &chain));
     }
     return true;
@@ -92,6 +137,7 @@ static uint32_t work(struct virtio_device *device)
             log_warn("virtio %s stopped: queue %u: %s", device->type->name, i, queue->fault);
         device->fault_logged = true;
         device->registers.status |= VIRTIO_CONFIG_S_NEEDS_RESET;
+        show_state(device);
         causes |= VIRTIO_MMIO_INT_CONFIG;
     }
     follow_driver(device);
@@ -107,72 +153,24 @@ void virtio_device_run(struct virtio_device *device)
     pthread_mutex_unlock(&device->lock);
 }
 
+/* Each ring is an edge, so the count is never read. */
 static void on_doorbell(evutil_socket_t fd, short events, void *device)
 {
-    (void)events;
-    eventfd_t count;
-    (void)eventfd_read(fd, &count);
+    (void)fd, (void)events;
     virtio_device_run(device);
-}
-
-static struct virtq *selected_queue(struct virtio_device *device)
-{
-    uint32_t index = device->registers.queue_select;
-    return index < device->type->queue_count ? &device->queues[index] : NULL;
-}
-
-static uint32_t read_register(struct virtio_device *device, uint32_t offset)
-{
-    const struct virtq *queue = selected_queue(device);
-    uint32_t half = device->registers.device_features_select;
-    switch (offset) {
-    case VIRTIO_MMIO_MAGIC_VALUE:
-        return MAGIC;
-    case VIRTIO_MMIO_VERSION:
-        return MMIO_VERSION;
-    case VIRTIO_MMIO_DEVICE_ID:
-        return device->type->id;
-    case VIRTIO_MMIO_VENDOR_ID:
-        return VENDOR;
-    case VIRTIO_MMIO_DEVICE_FEATURES:
-        return half < 2 ? (uint32_t)(offered_features(device) >> (32 * half)) : 0;
-    case VIRTIO_MMIO_QUEUE_NUM_MAX:
-        return queue ? VIRTQ_SIZE_MAX : 0;
-    case VIRTIO_MMIO_QUEUE_READY:
-        return queue && queue->ready;
-    case VIRTIO_MMIO_STATUS:
-        return device->registers.status;
-    case VIRTIO_MMIO_SHM_LEN_LOW:
-    case VIRTIO_MMIO_SHM_LEN_HIGH:
-    case VIRTIO_MMIO_SHM_BASE_LOW:
-    case VIRTIO_MMIO_SHM_BASE_HIGH:
-        return UINT32_MAX; /* there is no such region */
-    default:
-        return 0;
-    }
 }
 
 static void mmio_read(struct device *base, uint32_t offset, void *data, uint32_t size)
 {
-    struct virtio_device *device = virtio_of(base);
+    const uint32_t *window = virtio_of(base)->window;
+    if (offset >= VIRTIO_WINDOW_USED)
+        return;
     if (offset >= VIRTIO_MMIO_CONFIG) {
-        offset -= VIRTIO_MMIO_CONFIG;
-        if (offset < device->config_size)
-            memcpy(data, (const char *)device->config + offset,
-                   MIN(size, device->config_size - offset));
-        return;
+        memcpy(data, (const char *)window + offset, MIN(size, VIRTIO_WINDOW_USED - offset));
+    } else if (size == sizeof(*window) && offset % size == 0) {
+        uint32_t value = __atomic_load_n(&window[offset / size], __ATOMIC_SEQ_CST);
+        memcpy(data, &value, size);
     }
-    uint32_t value;
-    if (size != sizeof(value))
-        return;
-    if (offset == VIRTIO_MMIO_INTERRUPT_STATUS) {
-        value = __atomic_load_n(&device->interrupt_status, __ATOMIC_SEQ_CST);
-    } else {
-        pthread_mutex_lock(&device->lock);
-        value = read_register(device, offset);
-        pthread_mutex_unlock(&device->lock);
-    }
-    memcpy(data, &value, sizeof(value));
 }
 
 static void reset(struct virtio_device *device)
@@ -180,7 +178,7 @@ static void reset(struct virtio_device *device)
     device->registers = (struct virtio_registers){0};
     for (size_t i = 0; i < ARRAY_SIZE(device->queues); i++)
         device->queues[i] = (struct virtq){.memory = device->wiring.memory};
-    __atomic_store_n(&device->interrupt_status, 0, __ATOMIC_SEQ_CST);
+    show(device, VIRTIO_MMIO_INTERRUPT_STATUS, 0);
     device->was_reset = true;
 }
 
@@ -252,9 +250,6 @@ static void write_register(struct virtio_device *device, uint32_t offset, uint32
     case VIRTIO_MMIO_QUEUE_SEL:
         registers->queue_select = value;
         break;
-    case VIRTIO_MMIO_QUEUE_NOTIFY:
-        ring_doorbell(device);
-        break;
     case VIRTIO_MMIO_STATUS:
         write_status(device, value);
         break;
@@ -271,13 +266,31 @@ static void mmio_write(struct device *base, uint32_t offset, const void *data, u
     if (size != sizeof(value))
         return;
     memcpy(&value, data, sizeof(value));
-    if (offset == VIRTIO_MMIO_INTERRUPT_ACK) {
-        __atomic_fetch_and(&device->interrupt_status, ~value, __ATOMIC_SEQ_CST);
-        return;
+    if (offset == VIRTIO_MMIO_QUEUE_NOTIFY) {
+        ring_doorbell(device);
+    } else if (offset == VIRTIO_MMIO_INTERRUPT_ACK) {
+        __atomic_fetch_and(interrupt_status(device), ~value, __ATOMIC_SEQ_CST);
+    } else {
+        pthread_mutex_lock(&device->lock);
+        write_register(device, offset, value);
+        show_state(device);
+        pthread_mutex_unlock(&device->lock);
     }
-    pthread_mutex_lock(&device->lock);
-    write_register(device, offset, value);
-    pthread_mutex_unlock(&device->lock);
+}
+
+/* The queues of a device depend on each other, so one doorbell has it look at them all. Without the
+ * receipt, the status goes on saying that buffers were used. No interrupt comes of that, since the
+ * line gives edges, and a driver that looks at its queues for nothing comes to no harm. */
+static struct device_shortcuts mmio_expose(struct device *base, void *window)
+{
+    struct virtio_device *device = virtio_of(base);
+    device->window = memcpy(window, device->own_window, sizeof(device->own_window));
+    return (struct device_shortcuts){
+        .doorbell_offset = VIRTIO_MMIO_QUEUE_NOTIFY,
+        .doorbell = device->doorbell,
+        .receipt_offset = VIRTIO_MMIO_INTERRUPT_ACK,
+        .receipt = VIRTIO_MMIO_INT_VRING,
+    };
 }
 
 static void mmio_pause(struct device *base)
@@ -309,7 +322,7 @@ static uint8_t *mmio_save(struct device *base, size_t *size)
     state->device_features_select = device->registers.device_features_select;
     state->driver_features_select = device->registers.driver_features_select;
     state->queue_select = device->registers.queue_select;
-    state->interrupt_status = device->interrupt_status;
+    state->interrupt_status = *interrupt_status(device);
     state->n_queues = device->type->queue_count;
     state->queues = xcalloc(state->n_queues, sizeof(void *));
     for (size_t i = 0; i < state->n_queues; i++) {
@@ -348,7 +361,7 @@ static bool mmio_restore(struct device *base, const uint8_t *bytes, size_t size,
     if (state->status & VIRTIO_CONFIG_S_FEATURES_OK && !features_acceptable(device))
         return error_set(err, ERROR_CORRUPT, "the saved virtio %s device uses features %#lx, %s",
                          type->name, state->driver_features, "some of which this program lacks");
-    device->interrupt_status = state->interrupt_status;
+    show(device, VIRTIO_MMIO_INTERRUPT_STATUS, state->interrupt_status);
     /* The rings are checked at each use, like those that a driver sets. */
     for (size_t i = 0; i < state->n_queues; i++) {
         const Cube__VirtioQueueState *saved = state->queues[i];
@@ -361,6 +374,7 @@ static bool mmio_restore(struct device *base, const uint8_t *bytes, size_t size,
         queue->next_available = (uint16_t)saved->next_available;
         queue->next_used = queue->published_used = (uint16_t)saved->next_used;
     }
+    show_state(device);
     return !type->restore || type->restore(device, state, err);
 }
 
@@ -379,6 +393,7 @@ static void mmio_free(struct device *base)
 static const struct device_ops mmio_ops = {
     .read = mmio_read,
     .write = mmio_write,
+    .expose = mmio_expose,
     .pause = mmio_pause,
     .resume = mmio_resume,
     .save = mmio_save,
@@ -393,21 +408,20 @@ struct device *virtio_device_init(struct virtio_device *device, const struct vir
     device->type = type;
     device->wiring = *wiring;
     device->paused = true;
+    device->window = device->own_window;
     pthread_mutex_init(&device->lock, NULL);
     reset(device);
+    show_constants(device);
+    show_state(device);
 
     device->doorbell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     if (device->doorbell >= 0)
-        device->doorbell_event =
-            event_new(loop_base(), device->doorbell, EV_READ | EV_PERSIST, on_doorbell, device);
+        device->doorbell_event = event_new(loop_base(), device->doorbell,
+                                           EV_READ | EV_PERSIST | EV_ET, on_doorbell, device);
     if (!device->doorbell_event || event_add(device->doorbell_event, NULL) < 0) {
         error_format_errno(err, "make the doorbell of the virtio %s device", type->name);
         mmio_free(&device->device);
         return NULL;
     }
-    /* The queues of a device depend on each other, so any doorbell has it look at them all. */
-    for (uint32_t i = 0; i < type->queue_count; i++)
-        device->device.doorbells[device->device.doorbell_count++] =
-            (struct device_doorbell){VIRTIO_MMIO_QUEUE_NOTIFY, i, device->doorbell};
     return &device->device;
 }

@@ -15,6 +15,10 @@ enum {
     VIRTIO_QUEUES_MAX = 3,
     /* The most requests that one queue gets served before the loop has a turn. */
     VIRTIO_TURN_REQUESTS = 64,
+    /* Linux fills each receive queue with buffers, so a longer one costs the guest memory. */
+    VIRTIO_QUEUE_SIZE = 256,
+    /* The registers and the longest config. */
+    VIRTIO_WINDOW_USED = 512,
 };
 
 struct virtio_device;
@@ -24,6 +28,7 @@ struct virtio_type {
     const char *name;
     uint32_t id;
     uint32_t queue_count;
+    uint32_t queue_size; /* 0 is VIRTIO_QUEUE_SIZE */
     uint64_t features;
 
     /* For a device whose one queue holds requests: answers one, and returns the bytes written. */
@@ -63,8 +68,10 @@ struct virtio_device {
     struct virtq queues[VIRTIO_QUEUES_MAX];
     bool paused;
     bool was_reset;
-    /* Atomic, so that the guest's interrupt handler never waits for the device. */
-    uint32_t interrupt_status;
+    /* What the driver reads: at first `own_window`. Its words are atomic, and need no lock to be
+     * read. The interrupt status is kept only here, and needs none to be changed either. */
+    uint32_t *window;
+    uint32_t own_window[VIRTIO_WINDOW_USED / sizeof(uint32_t)];
 
     bool started, fault_logged;
     int doorbell;

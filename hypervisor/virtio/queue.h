@@ -6,7 +6,7 @@
 #include "hypervisor/memory/scatter.h"
 
 enum {
-    VIRTQ_SIZE_MAX = 256
+    VIRTQ_SIZE_MAX = 1024
 };
 
 /* Descriptors may overlap, so RAM does not bound a chain. */

@@ -121,3 +121,87 @@ Test(virtio_net, without_merging_a_frame_that_does_not_fit_is_dropped)
     host_send(100);
     cr_assert(driver_take(&driver, RECEIVE, &used) && used.len == HEADER_SIZE + 100);
 }
+
+Test(virtio_net, an_answer_that_is_ready_shares_the_interrupt_of_what_was_sent)
+{
+    start(0);
+    offer_buffer(MIB, 2000);
+    driver_add(&driver, TRANSMIT, &(struct driver_part){DRIVER_BUFFERS, 100, false}, 1);
+    driver_write(&driver, VIRTIO_MMIO_QUEUE_NOTIFY, TRANSMIT);
+    host_send(100);
+    cr_assert(driver_take(&driver, TRANSMIT, &used) && driver_take(&driver, RECEIVE, &used));
+    cr_assert_eq(driver.interrupts, 1);
+}
+
+Test(virtio_net, frames_that_piled_up_all_arrive_as_buffers_come)
+{
+    start(0);
+    for (int i = 0; i < 200; i++)
+        cr_assert_eq(write(wire, frame, 100), 100);
+    for (int round = 0; round < 4; round++) {
+        for (int i = 0; i < 50; i++)
+            offer_buffer(0, 2000);
+        for (int i = 0; i < 50; i++)
+            cr_assert(driver_take(&driver, RECEIVE, &used), "frame %d", round * 50 + i);
+    }
+}
+
+/* Each buffer is two parts on pages of their own, and the first cuts the header at any place. */
+static struct driver_part offered[DRIVER_QUEUE_SIZE];
+
+static void offer_odd_buffer(unsigned *seed)
+{
+    struct driver_part *parts = &offered[driver.queues[RECEIVE].next_descriptor];
+    for (size_t i = 0; i < 2; i++) {
+        uint32_t length = i == 0 ? 1 + rand_r(seed) % 16 : 50 + rand_r(seed) % 600;
+        uint64_t page = (uint64_t)(parts + i - offered);
+        parts[i] = (struct driver_part){DRIVER_BUFFERS + page * GUEST_PAGE_SIZE, length, true};
+    }
+    driver_add(&driver, RECEIVE, parts, 2);
+    driver_kick(&driver, RECEIVE);
+}
+
+/* Appends what the buffer in `used` holds. */
+static size_t collect(uint8_t *out)
+{
+    size_t size = 0;
+    for (const struct driver_part *part = &offered[used.id]; size < used.len; part++) {
+        size_t length = MIN(part->length, used.len - size);
+        uint64_t page = part->address / GUEST_PAGE_SIZE;
+        cr_assert(driver.wiring.memory->dirty[page / 64] >> (page % 64) & 1);
+        memcpy(out + size, driver_ram(&driver, part->address), length);
+        size += length;
+    }
+    return size;
+}
+
+/* The device guesses each size from the last, so frames fall short of its room and overflow it. */
+Test(virtio_net, frames_of_any_size_arrive_whole_and_marked_however_buffers_come)
+{
+    start(FEATURE(VIRTIO_NET_F_MRG_RXBUF));
+    unsigned seed = 1;
+    for (int round = 0, waiting = 0; round < 2000; round++) {
+        for (; waiting < DRIVER_QUEUE_SIZE / 2 && rand_r(&seed) % 3 > 0; waiting++)
+            offer_odd_buffer(&seed);
+        memset(driver.wiring.memory->dirty, 0, DRIVER_RAM / GUEST_PAGE_SIZE / 8);
+        size_t size = 60 + (size_t)rand_r(&seed) % (round % 16 ? 300 : FRAME_SIZE - 60);
+        for (size_t i = 14; i < size; i++)
+            frame[i] = (uint8_t)rand_r(&seed);
+        host_send(size);
+        for (; !driver_take(&driver, RECEIVE, &used); waiting++) {
+            cr_assert_lt(waiting, DRIVER_QUEUE_SIZE / 2, "frame %d never came", round);
+            offer_odd_buffer(&seed);
+        }
+        union {
+            struct virtio_net_hdr_v1 header;
+            uint8_t bytes[HEADER_SIZE + FRAME_SIZE];
+        } got;
+        size_t got_size = collect(got.bytes);
+        int buffers = 1;
+        for (; driver_take(&driver, RECEIVE, &used); buffers++)
+            got_size += collect(got.bytes + got_size);
+        waiting -= buffers;
+        cr_assert(got_size == HEADER_SIZE + size && got.header.num_buffers == buffers);
+        cr_assert(memcmp(got.bytes + HEADER_SIZE, frame, size) == 0, "frame %d", round);
+    }
+}

@@ -3,6 +3,7 @@
 #include <criterion/redirect.h>
 #include <linux/virtio_blk.h>
 #include <linux/virtio_pmem.h>
+#include <sys/eventfd.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 
@@ -85,6 +86,63 @@ Test(virtio, no_interrupt_comes_until_the_driver_asks_again)
     cr_assert_eq(driver_read(&driver, VIRTIO_MMIO_INTERRUPT_STATUS), VIRTIO_MMIO_INT_VRING);
     driver_write(&driver, VIRTIO_MMIO_INTERRUPT_ACK, VIRTIO_MMIO_INT_VRING);
     cr_assert_eq(driver_read(&driver, VIRTIO_MMIO_INTERRUPT_STATUS), 0);
+}
+
+static uint32_t window[DEVICE_WINDOW_SIZE / 4];
+
+static void expect_in_window(uint32_t offset, uint32_t value)
+{
+    cr_assert_eq(window[offset / 4], value, "offset %#x", offset);
+    for (uint32_t at = 0; at < DEVICE_WINDOW_SIZE; at += 4)
+        cr_assert_eq(window[at / 4], driver_read(&driver, at), "offset %#x", at);
+}
+
+static struct device *exposed_blk(struct device_shortcuts *shortcuts)
+{
+    struct device *device = virtio_blk_new(&driver.wiring, disk, NULL);
+    *shortcuts = device->ops->expose(device, memset(window, 0, sizeof(window)));
+    return device;
+}
+
+Test(virtio, an_exposed_window_follows_the_driver_a_fault_and_a_restore)
+{
+    struct device_shortcuts shortcuts;
+    driver_start(&driver, exposed_blk(&shortcuts), 0);
+    expect_in_window(VIRTIO_MMIO_CONFIG, 8 * MIB / 512);
+    expect_in_window(VIRTIO_MMIO_QUEUE_NUM_MAX, 0);
+    driver_write(&driver, VIRTIO_MMIO_QUEUE_SEL, 0);
+    expect_in_window(VIRTIO_MMIO_QUEUE_NUM_MAX, VIRTQ_SIZE_MAX);
+    driver_write(&driver, VIRTIO_MMIO_DEVICE_FEATURES_SEL, 1);
+    expect_in_window(VIRTIO_MMIO_DEVICE_FEATURES, 1);
+
+    uint32_t status = driver_read(&driver, VIRTIO_MMIO_STATUS);
+    driver_add(&driver, 0, &(struct driver_part){DRIVER_RAM, 1, true}, 1);
+    driver_kick(&driver, 0);
+    expect_in_window(VIRTIO_MMIO_STATUS, status | VIRTIO_CONFIG_S_NEEDS_RESET);
+    expect_in_window(VIRTIO_MMIO_INTERRUPT_STATUS, VIRTIO_MMIO_INT_CONFIG);
+
+    driver_move_to(&driver, virtio_blk_new(&driver.wiring, disk, NULL));
+    driver_move_to(&driver, exposed_blk(&shortcuts));
+    expect_in_window(VIRTIO_MMIO_STATUS, status | VIRTIO_CONFIG_S_NEEDS_RESET);
+    expect_in_window(VIRTIO_MMIO_INTERRUPT_STATUS, VIRTIO_MMIO_INT_CONFIG);
+    expect_in_window(VIRTIO_MMIO_QUEUE_READY, 1);
+    driver_write(&driver, VIRTIO_MMIO_STATUS, 0);
+    expect_in_window(VIRTIO_MMIO_INTERRUPT_STATUS, 0);
+    expect_in_window(VIRTIO_MMIO_QUEUE_READY, 0);
+}
+
+Test(virtio, each_ring_of_the_doorbell_brings_an_interrupt_though_no_receipt_arrives)
+{
+    struct device_shortcuts shortcuts;
+    driver_start(&driver, exposed_blk(&shortcuts), 0);
+    for (unsigned round = 1; round <= 3; round++) {
+        driver_add(&driver, 0, &ENTROPY, 1);
+        cr_assert_eq(eventfd_write(shortcuts.doorbell, 1), 0);
+        driver_settle();
+        cr_assert(driver_take(&driver, 0, &used) && !driver_take(&driver, 0, &used));
+        cr_assert_eq(driver.interrupts, round);
+        expect_in_window(VIRTIO_MMIO_INTERRUPT_STATUS, shortcuts.receipt);
+    }
 }
 
 Test(virtio, a_restored_device_drains_requests_whose_doorbell_it_never_saw)
