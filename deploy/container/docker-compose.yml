@@ -12,7 +12,7 @@ services:
     stop_grace_period: 2m
     # A node makes namespaces, mounts, cgroups and eBPF programs, so it is as good as root on the
     # host. The scheduler, the gateway and the proxy give all this up.
-    cap_add: [SYS_ADMIN, NET_ADMIN, NET_RAW, SYS_PTRACE, DAC_READ_SEARCH, MKNOD]
+    cap_add: [SYS_ADMIN, NET_ADMIN, NET_RAW, SYS_PTRACE, SYS_NICE, DAC_READ_SEARCH, MKNOD]
     security_opt: ["seccomp=unconfined", "apparmor=unconfined"]
     device_cgroup_rules:
       - "b 7:* rwm" # loop devices

@@ -46,6 +46,8 @@ struct backend {
      * suit this host is ERROR_CORRUPT. After a failure the caller kills the cgroup, calls `release`
      * and removes the folder. */
     bool (*start)(struct machine *machine, const struct machine_source *source, struct error *err);
+    /* Optional. The agent of a machine that `start` made has answered. Does not wait. */
+    void (*greet)(const struct machine *machine);
     /* Optional. Takes over a live machine from an earlier nodelet, which may have died in the midst
      * of any operation. `proceed` follows unless the machine is meant to be stopped. */
     bool (*adopt)(struct machine *machine, struct error *err);

@@ -20,6 +20,7 @@
 #include "nodelet/container/criu.h"
 #include "nodelet/container/disk.h"
 #include "nodelet/container/filter.h"
+#include "nodelet/container/greeting.h"
 #include "nodelet/container/gvisor.h"
 #include "nodelet/container/helper.h"
 #include "nodelet/container/host_name.h"
@@ -482,6 +483,7 @@ const struct backend backend_container = {
     .checkpoint = checkpoint,
     .has_memory = criu_is_in,
     .proceed = proceed,
+    .greet = greeting_give,
     .set_host_name = host_name_set,
     .mount = mount_folder,
     .open_changes = open_changes,

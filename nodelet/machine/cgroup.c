@@ -424,6 +424,17 @@ bool cgroup_measure_cpu(const struct cgroup *group, uint64_t *cpu_ns, struct err
     return true;
 }
 
+static const char *oom_count_file(void)
+{
+    return unified ? "memory.events" : "memory.oom_control";
+}
+
+int cgroup_open_oom_count(const struct cgroup *group)
+{
+    auto_free char *path = path_of(group, MEMORY, oom_count_file());
+    return open(path, O_RDONLY | O_CLOEXEC);
+}
+
 bool cgroup_measure(const struct cgroup *group, struct cgroup_usage *usage, struct error *err)
 {
     uint64_t cpu_ns;
@@ -432,8 +443,7 @@ bool cgroup_measure(const struct cgroup *group, struct cgroup_usage *usage, stru
     auto_free char *memory =
         get(group, MEMORY, unified ? "memory.current" : "memory.usage_in_bytes", err);
     auto_free char *detail = get(group, MEMORY, "memory.stat", err);
-    auto_free char *events =
-        get(group, MEMORY, unified ? "memory.events" : "memory.oom_control", err);
+    auto_free char *events = get(group, MEMORY, oom_count_file(), err);
     if (!memory || !detail || !events)
         return false;
     *usage = (struct cgroup_usage){

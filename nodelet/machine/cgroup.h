@@ -60,5 +60,7 @@ struct cgroup_usage {
 };
 
 bool cgroup_measure(const struct cgroup *group, struct cgroup_usage *usage, struct error *err);
+/* The file that has the line "oom_kill N", for reading; or -1. */
+int cgroup_open_oom_count(const struct cgroup *group);
 /* Only the CPU time, which is much cheaper to read. */
 bool cgroup_measure_cpu(const struct cgroup *group, uint64_t *cpu_ns, struct error *err);

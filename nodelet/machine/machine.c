@@ -196,8 +196,11 @@ struct machine *machine_create(const struct machine_source *source,
     machine->backend = source->backend;
     machine->resources = *resources;
     struct error cause = {0};
-    if (start_in_turn(machine, source, &cause))
+    if (start_in_turn(machine, source, &cause)) {
+        if (machine->backend->greet)
+            machine->backend->greet(machine);
         return machine;
+    }
     auto_free char *tail = console_tail(machine);
     error_format(err, cause.code, "start the %s: %s%s%s", machine->backend->name, cause.message,
                  *tail ? "; the console ends with: " : "", tail);

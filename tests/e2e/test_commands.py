@@ -78,7 +78,8 @@ def test_the_user_can_sudo(box):
 
 def test_starts_clean(box):
     assert run(box, "ls /proc/self/fd").split() == ["0", "1", "2", "3"]
-    assert run(box, "cat /proc/self/oom_score_adj") == "100\n"
+    assert run(box, "cat /proc/self/oom_score_adj") == "1000\n"
+    assert int(run(box, "nice")) >= 0
     # It lists each signal that is blocked or ignored.
     odd = run(box, "env --list-signal-handling true 2>&1")
     assert "PIPE" not in odd and "BLOCK" not in odd

@@ -9,6 +9,7 @@
 #include "guest/agent/system/claim.h"
 #include "guest/agent/system/journal.h"
 #include "guest/agent/system/machine.h"
+#include "guest/agent/system/oom.h"
 #include "guest/agent/system/usage.h"
 #include "guest/agent/system/volume.h"
 
@@ -74,6 +75,17 @@ static bool report_free_pages(struct call *call, struct error *err)
     return balloon_start(err);
 }
 
+static bool count_oom_kills(struct call *call, struct error *err)
+{
+    char byte;
+    int file = -1;
+    if (!call_reply(call, NULL, err) ||
+        !stream_read_fds(call->fd, &byte, 1, &file, &(size_t){1}, TASK_FOREVER, err))
+        return false;
+    oom_count_from(file);
+    return true;
+}
+
 static bool disconnect(struct call *call, struct error *err)
 {
     (void)call, (void)err;
@@ -131,6 +143,7 @@ static const struct {
     {"Sync", sync_root},
     {"Thaw", thaw},
     {"ReportFreePages", report_free_pages},
+    {"CountOomKills", count_oom_kills},
     {"Disconnect", disconnect},
     {"Park", call_park},
     {"Stat", stat_path},

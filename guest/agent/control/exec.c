@@ -94,8 +94,8 @@ static bool relay_events(int fd, const struct command *command, struct relay *re
                 (ProtobufCBinaryData){chunk->size, (uint8_t *)chunk->data};
         } else if (output_sealed(command->output)) {
             event.ended = true;
-            event.status = WIFEXITED(command->status) ? WEXITSTATUS(command->status)
-                                                      : 128 + WTERMSIG(command->status);
+            event.status = WIFEXITED(command->end.status) ? WEXITSTATUS(command->end.status)
+                                                          : 128 + WTERMSIG(command->end.status);
         } else {
             task_signal_wait(&relay->reader.wake, TASK_FOREVER);
             continue;

@@ -10,6 +10,7 @@
 #include "common/base/text.h"
 #include "guest/agent/control/calls.h"
 #include "guest/agent/process/spawn.h"
+#include "guest/agent/system/oom.h"
 
 enum {
     HOST_TIMEOUT_MS = 30000,
@@ -59,8 +60,9 @@ static bool leads_out(int fd)
 {
     struct sockaddr address = {0};
     socklen_t size = sizeof address;
-    return fd <= STDERR_FILENO || (getsockname(fd, &address, &size) == 0 &&
-                                   address.sa_family == AF_UNIX && size > sizeof(sa_family_t));
+    return fd <= STDERR_FILENO || fd == oom_lent_fd() ||
+           (getsockname(fd, &address, &size) == 0 && address.sa_family == AF_UNIX &&
+            size > sizeof(sa_family_t));
 }
 
 static void replace(int number, int with)

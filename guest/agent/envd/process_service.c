@@ -48,9 +48,10 @@ static bool send_output(struct connect_call *call, const struct output_chunk *ch
     return send_event(call, &event, err);
 }
 
-static bool send_end(struct connect_call *call, int status, struct error *err)
+static bool send_end(struct connect_call *call, struct command_end end, struct error *err)
 {
-    char text[80];
+    int status = end.status;
+    char text[80], explained[sizeof(text) + sizeof(": " COMMAND_OUT_OF_MEMORY)];
     Envd__Ended ended = ENVD__ENDED__INIT;
     ended.exited = WIFEXITED(status);
     ended.exit_code = ended.exited ? WEXITSTATUS(status) : -1;
@@ -61,7 +62,8 @@ static bool send_end(struct connect_call *call, int status, struct error *err)
         text_format(text, sizeof(text), "signal: %c%s", tolower(cause[0]), cause + 1);
     }
     ended.status = text;
-    ended.error = ended.exit_code ? text : "";
+    text_format(explained, sizeof(explained), "%s: " COMMAND_OUT_OF_MEMORY, text);
+    ended.error = end.out_of_memory ? explained : ended.exit_code ? text : "";
     Envd__ProcessEvent event = ENVD__PROCESS_EVENT__INIT;
     event.kind_case = ENVD__PROCESS_EVENT__KIND_END;
     event.end = &ended;
@@ -126,7 +128,7 @@ static bool start(struct connect_call *call, const void *message, struct error *
     if (command->expired)
         return error_set(err, ERROR_TIMEOUT, "the time-out of %" PRId64 " ms has passed",
                          options.lifetime_ms);
-    return send_end(call, command->status, err);
+    return send_end(call, command->end, err);
 }
 
 static bool reconnect(struct connect_call *call, const void *message, struct error *err)
@@ -134,11 +136,11 @@ static bool reconnect(struct connect_call *call, const void *message, struct err
     const Envd__ProcessRequest *request = message;
     auto_command struct command *command = command_find(request->process, err);
     if (command)
-        return follow(call, command, err) && send_end(call, command->status, err);
+        return follow(call, command, err) && send_end(call, command->end, err);
     pid_t pid;
-    int status;
-    return command_find_ended(request->process, &pid, &status) && send_start(call, pid, err) &&
-           send_end(call, status, err);
+    struct command_end end;
+    return command_find_ended(request->process, &pid, &end) && send_start(call, pid, err) &&
+           send_end(call, end, err);
 }
 
 static bool list(struct connect_call *call, const void *message, struct error *err)

@@ -11,6 +11,7 @@
 #include "guest/agent/file/path.h"
 #include "guest/agent/system/identity.h"
 #include "guest/agent/system/journal.h"
+#include "guest/agent/system/oom.h"
 
 #define DEFAULT_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
@@ -26,7 +27,7 @@ static size_t command_count;
 static struct ended {
     pid_t pid;
     char *tag;
-    int status;
+    struct command_end end;
     int64_t kept_until;
 } ended[ENDED_MAX];
 static size_t ended_count;
@@ -48,11 +49,12 @@ static void remember_end(const struct command *command)
 {
     struct ended *slot = &ended[ended_count++ % ENDED_MAX];
     free(slot->tag);
-    *slot = (struct ended){command->pid, xstrdup(command->tag), command->status,
+    *slot = (struct ended){command->pid, xstrdup(command->tag), command->end,
                            clock_monotonic_ms() + ENDED_KEPT_MS * time_scale()};
-    bool killed = WIFSIGNALED(command->status);
-    journal_add("process %d ended with %s %d", command->pid, killed ? "signal" : "exit code",
-                killed ? WTERMSIG(command->status) : WEXITSTATUS(command->status));
+    bool killed = WIFSIGNALED(command->end.status);
+    journal_add("process %d ended with %s %d%s", command->pid, killed ? "signal" : "exit code",
+                killed ? WTERMSIG(command->end.status) : WEXITSTATUS(command->end.status),
+                command->end.out_of_memory ? ": " COMMAND_OUT_OF_MEMORY : "");
 }
 
 /* A plain command lasts while its children hold its output, as `$(...)` does in a shell. */
@@ -62,7 +64,12 @@ static void end_if_complete(struct command *command)
     if (output_sealed(command->output) || !command->exited ||
         (awaits_output && !command->output_ended))
         return;
-    output_seal(command->output);
+    command->end.out_of_memory = !command->hidden && !command->signalled &&
+                                 command->end.status != 0 &&
+                                 oom_kill_count() > command->earlier_oom_kills;
+    /* The Python SDK's exception shows only the standard error. */
+    bool remarks = command->end.out_of_memory && !command->terminal;
+    output_seal(command->output, remarks ? "cubicle: " COMMAND_OUT_OF_MEMORY "\n" : NULL);
     TAILQ_REMOVE(&running, command, link);
     if (command->timer)
         event_free(take_pointer(&command->timer));
@@ -74,7 +81,7 @@ static void on_exit_status(int status, void *context)
 {
     auto_command struct command *command = context;
     command->exited = true;
-    command->status = status;
+    command->end.status = status;
     end_if_complete(command);
 }
 
@@ -162,6 +169,7 @@ struct command *command_start(const struct command_options *options, struct erro
     }
     struct command *command = xnew(struct command);
     struct child child;
+    uint64_t earlier_oom_kills = options->hidden ? 0 : oom_kill_count();
     command_count++;
     if (!start_child(options, command, &child, err)) {
         command_count--;
@@ -177,6 +185,7 @@ struct command *command_start(const struct command_options *options, struct erro
         .output = output_new(child.output, child.errors, on_output_end, command),
         .references = 3, /* the caller's, the process's and the output's */
         .input = child.input,
+        .earlier_oom_kills = earlier_oom_kills,
     };
     TAILQ_INSERT_TAIL(&running, command, link);
     if (options->lifetime_ms > 0) {
@@ -235,13 +244,13 @@ struct command *command_find_hidden(pid_t pid)
     return NULL;
 }
 
-bool command_find_ended(const Envd__Selector *selector, pid_t *pid, int *status)
+bool command_find_ended(const Envd__Selector *selector, pid_t *pid, struct command_end *end)
 {
     for (size_t age = 1; selector && age <= MIN(ended_count, ENDED_MAX); age++) {
         const struct ended *slot = &ended[(ended_count - age) % ENDED_MAX];
         if (selects(selector, slot->pid, slot->tag) && clock_monotonic_ms() < slot->kept_until) {
             *pid = slot->pid;
-            *status = slot->status;
+            *end = slot->end;
             return true;
         }
     }

@@ -24,19 +24,27 @@ struct command_options {
     int64_t lifetime_ms; /* it is killed after this long; 0: never */
 };
 
+#define COMMAND_OUT_OF_MEMORY "the sandbox ran out of memory, and the kernel killed a process"
+
+struct command_end {
+    int status;         /* as waitpid gives it */
+    bool out_of_memory; /* it failed, and the kernel killed for memory while it ran */
+};
+
 struct command {
     pid_t pid;
     Envd__Program *program;
     char *tag;
     bool terminal, hidden;
-    bool expired;          /* its lifetime ran out */
-    int status;            /* as waitpid gives it, once it has ended */
-    struct output *output; /* sealed once it has ended */
+    bool expired;           /* its lifetime ran out */
+    struct command_end end; /* once it has ended */
+    struct output *output;  /* sealed once it has ended */
     /* Private. */
     TAILQ_ENTRY(command) link;
     size_t references;
     bool exited, signalled, output_ended;
     int input;
+    uint64_t earlier_oom_kills;
     struct task_mutex input_order;
     struct event *timer;
 };
@@ -48,8 +56,8 @@ struct command *command_start(const struct command_options *options, struct erro
 struct command *command_find(const Envd__Selector *selector, struct error *err);
 /* A reference to one of the host's, or NULL. */
 struct command *command_find_hidden(pid_t pid);
-/* The pid and status of one that ended a short while ago. */
-bool command_find_ended(const Envd__Selector *selector, pid_t *pid, int *status);
+/* The pid and end of one that ended a short while ago. */
+bool command_find_ended(const Envd__Selector *selector, pid_t *pid, struct command_end *end);
 /* The running command that was started after `previous`, or the first after NULL. */
 const struct command *command_next(const struct command *previous);
 

@@ -177,7 +177,7 @@ void output_free(struct output *output)
     free(output);
 }
 
-void output_seal(struct output *output)
+void output_seal(struct output *output, const char *remark)
 {
     for (size_t i = 0; i < OUTPUT_STREAM_COUNT; i++) {
         struct source *source = &output->sources[i];
@@ -186,6 +186,8 @@ void output_seal(struct output *output)
             if ((count = take_in(source)) <= 0)
                 break;
     }
+    if (remark)
+        publish(output, OUTPUT_STDERR, remark, strlen(remark));
     output->sealed = true;
     regulate(output);
     struct output_reader *reader;

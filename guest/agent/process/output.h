@@ -43,8 +43,9 @@ struct output *output_new(int stdout_fd, int stderr_fd, void (*on_end)(void *), 
 /* It must have no readers. */
 void output_free(struct output *output);
 
-/* Takes in what has been written so far; whatever is written later is dropped. */
-void output_seal(struct output *output);
+/* Takes in what has been written so far; whatever is written later is dropped. `remark`, unless it
+ * is NULL, ends the standard error. */
+void output_seal(struct output *output, const char *remark);
 bool output_sealed(const struct output *output);
 
 void output_join(struct output *output, struct output_reader *reader);

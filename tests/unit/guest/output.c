@@ -68,7 +68,7 @@ Test(output, readers_that_come_and_go_each_get_an_unbroken_run_in_bounded_memory
     }
     cr_assert(longest > OUTPUT_WINDOW / 2 && longest < OUTPUT_WINDOW + 2 * OUTPUT_CHUNK_MAX);
 
-    output_seal(output);
+    output_seal(output, NULL);
     for (struct model *model = models; model < models + READER_COUNT; model++) {
         while (model->joined && model->reader.next)
             read_one(model);
