@@ -83,7 +83,7 @@ bool channel_port_closed(const struct error *err)
 static int send_open(const char *channel, const Cube__ChannelOpen *open, int64_t deadline,
                      struct error *err)
 {
-    auto_close int fd = stream_connect(channel, deadline_left(deadline), err);
+    auto_close int fd = stream_connect_untrusted(channel, deadline_left(deadline), err);
     if (fd < 0 || !stream_write_message(fd, open, deadline_left(deadline), err)) {
         unreachable(err);
         return -1;

@@ -9,6 +9,10 @@
 #include "common/base/log.h"
 #include "common/base/text.h"
 
+#ifndef SO_PASSRIGHTS
+#define SO_PASSRIGHTS 83
+#endif
+
 enum {
     BACKLOG_RETRY_MS = 2,
     ACCEPT_RETRY_MS = 100
@@ -49,11 +53,12 @@ int stream_listen(const char *path, struct error *err)
     return take_fd(&fd);
 }
 
-int stream_connect(const char *path, int64_t timeout_ms, struct error *err)
+/* Takes over the socket, which may be -1. */
+static int connect_socket(int socket, const char *path, int64_t timeout_ms, struct error *err)
 {
     struct sockaddr_un address;
     auto_close int folder = -1;
-    auto_close int fd = new_socket();
+    auto_close int fd = socket;
     int64_t deadline = deadline_after(timeout_ms);
     while (fd >= 0 && address_of(path, &address, &folder)) {
         if (connect(fd, (struct sockaddr *)&address, sizeof(address)) == 0)
@@ -70,6 +75,19 @@ int stream_connect(const char *path, int64_t timeout_ms, struct error *err)
     if (err && (errno == ENOENT || errno == ECONNREFUSED))
         err->code = ERROR_UNAVAILABLE;
     return -1;
+}
+
+int stream_connect(const char *path, int64_t timeout_ms, struct error *err)
+{
+    return connect_socket(new_socket(), path, timeout_ms, err);
+}
+
+int stream_connect_untrusted(const char *path, int64_t timeout_ms, struct error *err)
+{
+    int fd = new_socket();
+    if (fd >= 0)
+        setsockopt(fd, SOL_SOCKET, SO_PASSRIGHTS, &(int){0}, sizeof(int));
+    return connect_socket(fd, path, timeout_ms, err);
 }
 
 struct service {

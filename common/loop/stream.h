@@ -11,6 +11,9 @@
  * replaces a stale socket file. Connecting waits while the listener's backlog is full. */
 int stream_listen(const char *path, struct error *err);
 int stream_connect(const char *path, int64_t timeout_ms, struct error *err);
+/* The same, but that from Linux 6.16 the peer cannot send descriptors. Even one that is not asked
+ * for is closed by the reader, and closing can block for as long as the sender has arranged. */
+int stream_connect_untrusted(const char *path, int64_t timeout_ms, struct error *err);
 
 /* For ever after, runs `serve` in a new task for each connection to `listener`. The descriptor is
  * `serve`'s to close. Pauses when descriptors run out. */

@@ -11,7 +11,7 @@ import pytest
 from e2b import Sandbox
 from harness import scaled, wait_until
 
-PORT, SERIAL_PORT = 8000, 8001
+PORT, SERIAL_PORT, ENVD_PORT = 8000, 8001, 49983
 KEPT_MAX = 8
 
 
@@ -76,6 +76,29 @@ def test_a_connection_serves_its_own_client_again_and_no_other(
     name = kept(mine, method, content=content)
     assert is_new(other.request(method, "/", content=content))
     assert kept(other, method, content=content) != name
+
+
+@pytest.mark.on_host
+def test_a_connection_to_envd_serves_its_client_again(cluster, box, connect):
+    def sockets():
+        found = set()
+        for entry in Path(f"/proc/{cluster.pid('proxy')}/fd").iterdir():
+            with contextlib.suppress(FileNotFoundError):
+                found.add(str(entry.readlink()))
+        return found
+
+    def holds_the_same_two():
+        before, client, held = sockets(), connect(box, ENVD_PORT), []
+        client.headers["X-Access-Token"] = box._envd_access_token
+        for path, status in ("/", 200), ("/missing", 404), ("/", 200):
+            reply = client.post("/filesystem.Filesystem/Stat", json={"path": path})
+            assert reply.status_code == status
+            held.append(sockets() - before)
+        client.close()
+        return len(held[0]) == 2 and held[0] == held[-1] and held[0]
+
+    pair = wait_until(holds_the_same_two)
+    wait_until(lambda: not pair & sockets())
 
 
 def test_a_connection_serves_one_port_of_one_sandbox(cluster, box, connect, sandbox):

@@ -214,6 +214,8 @@ Scenario(an_old_client_gets_no_chunks)
 
 Scenario(a_quiet_handler_learns_that_the_client_left)
 {
+    say(transport, "GET /names/earlier HTTP/1.1\r\n\r\n");
+    expect(transport, "\r\n\r\nearlier");
     say(transport, "GET /wait HTTP/1.1\r\n\r\n");
     while (!waiting)
         cr_assert(task_signal_wait(&changed, PATIENCE_MS));
@@ -229,6 +231,13 @@ Scenario(an_upgrade_keeps_bytes_sent_with_the_head)
     expect(transport, "Upgrade: raw\r\n");
     expect(transport, "\r\n\r\nabc");
     expect_end(transport);
+}
+
+Scenario(a_long_head_arrives_whole)
+{
+    auto_free char *head = xasprintf("GET /names/long HTTP/1.1\r\nA: b%*s\r\n\r\n", 20000, "c");
+    say(transport, head);
+    expect(transport, "\r\n\r\nlong");
 }
 
 Scenario(an_endless_head_is_refused)
