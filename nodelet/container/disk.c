@@ -4,6 +4,7 @@
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mount.h>
+#include <sys/stat.h>
 #include <xxhash.h>
 
 #include "common/base/alloc.h"
@@ -36,6 +37,14 @@ static bool copy_work(void *argument, struct error *err)
     return files_copy(copy->source, copy->target, NULL, err);
 }
 
+/* ext4 gives each new folder at its top a group of blocks that it must first set up. */
+static bool add_folder(const char *content, const char *name, mode_t mode, struct error *err)
+{
+    auto_free char *path = xasprintf("%s/%s", content, name);
+    return folder_make(path, mode, err) && ((chown(path, 0, 0) == 0 && chmod(path, mode) == 0) ||
+                                            error_from_errno(err, "make %s", path));
+}
+
 /* Copying a blank disk, which is a few dozen blocks, is much quicker than formatting one. */
 static bool format_blank(const char *blank, uint32_t size_mb, struct error *err)
 {
@@ -43,14 +52,15 @@ static bool format_blank(const char *blank, uint32_t size_mb, struct error *err)
     task_mutex_hold(&formatting);
     if (file_exists(blank))
         return true;
-    auto_free char *folder = paths_in_home("node/blanks");
+    auto_free char *content = paths_in_home("node/blanks/content");
     auto_free char *partial = xasprintf("%s.partial", blank);
     auto_free char *size = xasprintf("%uM", size_mb);
     unlink(partial);
-    return folder_make(folder, 0700, err) &&
+    return add_folder(content, "work", 0700, err) && add_folder(content, "upper", 0755, err) &&
            process_run(ARGV("mke2fs", "-q", "-F", "-t", "ext4", "-b", "4096", "-I", "256", "-i",
                             "8192", "-m", "0", "-O", "^has_journal,^resize_inode,sparse_super2",
-                            "-E", "num_backup_sb=0,lazy_itable_init=1,nodiscard", partial, size),
+                            "-E", "num_backup_sb=0,lazy_itable_init=1,nodiscard", "-d", content,
+                            partial, size),
                        NULL, FORMAT_TIMEOUT_MS * time_scale(), NULL, err) &&
            files_sync(partial, err) &&
            (rename(partial, blank) == 0 || error_from_errno(err, "rename %s", partial));

@@ -6,8 +6,9 @@
 #include "common/base/error.h"
 
 /* There is no journal and no barrier: a container does not outlive the host's kernel, and a
- * checkpoint is a copy that is synced on its own. */
-#define DISK_MOUNT_OPTIONS "nobarrier,noinit_itable"
+ * checkpoint is a copy that is synced on its own. Nor need a file be written out when it replaces
+ * another. */
+#define DISK_MOUNT_OPTIONS "nobarrier,noinit_itable,noauto_da_alloc"
 
 /* Makes an empty disk. Waits. */
 bool disk_create(const char *image, uint32_t size_mb, struct error *err);

@@ -51,6 +51,11 @@ bool launch_claim(const struct machine *machine, const Cube__StoredLaunch *launc
     return launch_send_claim(machine, &claim, err) || error_prefix(err, "set up the sandbox");
 }
 
+bool launch_has_commands(const Cube__StoredLaunch *launch)
+{
+    return !text_empty(launch->start_command) || !text_empty(launch->ready_command);
+}
+
 struct transcript {
     const struct launch_watcher *watcher;
     char tail[OUTPUT_TAIL_MAX];

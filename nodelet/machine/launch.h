@@ -13,6 +13,8 @@ bool launch_claim(const struct machine *machine, const Cube__StoredLaunch *launc
 bool launch_send_claim(const struct machine *machine, const Cube__AgentClaim *claim,
                        struct error *err);
 
+bool launch_has_commands(const Cube__StoredLaunch *launch);
+
 struct launch_watcher {
     channel_sink *output; /* optional: gets what both commands print */
     void *context;

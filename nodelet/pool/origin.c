@@ -27,6 +27,7 @@ struct origin origin_of(const struct template_info *info, const struct backend *
         info,
         backend,
         {asked.cpus ?: own->cpus, asked.memory_mb ?: own->memory_mb, asked.disk_mb ?: own->disk_mb},
+        .awaited = false,
     };
 }
 
@@ -68,7 +69,9 @@ static struct machine *boot(const struct origin *origin, const struct launch_wat
     if (!machine)
         return NULL;
     Cube__StoredLaunch launch = origin_launch(origin);
-    bool has_commands = !text_empty(launch.start_command) || !text_empty(launch.ready_command);
+    bool has_commands = launch_has_commands(&launch);
+    if (!has_commands && origin->awaited && !origin->backend->keeps_memory)
+        return machine;
     if ((!has_commands ||
          network_bind(machine->id, machine->id, info->manifest->team, NULL, err)) &&
         launch_claim(machine, &launch, NULL, err) && launch_run(machine, &launch, watcher, err))
@@ -92,6 +95,12 @@ static void run_empty_command(const struct machine *machine)
     struct error ignored;
     channel_exec(machine->channel, &command, NULL, NULL, &status,
                  REHEARSAL_TIMEOUT_MS * time_scale(), &ignored);
+}
+
+void origin_warm(const struct machine *machine)
+{
+    if (!machine->backend->keeps_memory)
+        run_empty_command(machine);
 }
 
 /* Starts one copy for the backend to learn from. That only saves time, so it may fail. */

@@ -11,6 +11,8 @@ struct origin {
     const struct template_info *info;
     const struct backend *backend;
     struct machine_resources resources;
+    bool awaited; /* a sandbox claims the machine at once, so nothing is gained by preparing for
+                     that */
 };
 
 /* What `wanted`, which may be NULL, leaves at zero comes from the template. */
@@ -25,6 +27,9 @@ Cube__StoredLaunch origin_launch(const struct origin *origin);
 /* A machine whose start command is running and whose ready command has succeeded. Waits. */
 struct machine *origin_start(const struct origin *origin, const struct launch_watcher *watcher,
                              struct error *err);
+
+/* Makes a machine's first command quicker, where its saved boot has not. Waits. */
+void origin_warm(const struct machine *machine);
 
 /* Removes what was saved of templates that have gone or changed, and of `forgotten` unless that is
  * NULL. Does not wait. */

@@ -100,6 +100,9 @@ static void add_machine(struct pool *pool)
     }
     struct machine *machine = capacity_check_host(&err) ? origin_start(&origin, NULL, &err) : NULL;
     if (machine) {
+        /* While creates keep coming, the time is better spent on the next machine. */
+        if (clock_monotonic_ms() - pool->used_at >= REFILL_DELAY_MS)
+            origin_warm(machine);
         offer(pool, machine);
         return;
     }
@@ -187,7 +190,9 @@ struct machine *pool_take(const struct origin *origin, struct error *err)
         if (!machine_alive(machine))
             machine_destroy_later(take_pointer(&machine));
     }
-    machine = machine ?: origin_start(origin, NULL, err);
+    struct origin now = *origin;
+    now.awaited = true;
+    machine = machine ?: origin_start(&now, NULL, err);
     /* Only now, so that a template that cannot start gets no pool. */
     if (machine)
         pool_of(origin, true);

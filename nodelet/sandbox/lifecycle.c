@@ -13,6 +13,7 @@
 #include "nodelet/pool/pool.h"
 #include "nodelet/volume/attach.h"
 
+#define CREATING CUBE__NODE_SANDBOX_STATE__NODE_STATE_CREATING
 #define RUNNING CUBE__NODE_SANDBOX_STATE__NODE_STATE_RUNNING
 #define PAUSED CUBE__NODE_SANDBOX_STATE__NODE_STATE_PAUSED
 
@@ -39,6 +40,46 @@ static bool attach_mounts(const Cube__NodeSandboxSpec *spec, struct machine *mac
     return true;
 }
 
+/* A step of moving in that runs beside the claim. */
+struct errand {
+    const struct sandbox *sandbox;
+    const struct machine *machine;
+    bool failed;
+    struct error err;
+};
+
+static void bind_link(void *argument)
+{
+    struct errand *errand = argument;
+    const Cube__NodeSandboxSpec *spec = errand->sandbox->spec;
+    errand->failed = !network_bind(errand->machine->id, errand->sandbox->id, spec->team_id,
+                                   spec->network, &errand->err);
+}
+
+static void draft_record(void *argument)
+{
+    struct errand *errand = argument;
+    errand->failed = !sandbox_draft(errand->sandbox, errand->machine, &errand->err);
+}
+
+static bool claim_and_bind(const struct sandbox *sandbox, const struct machine *machine,
+                           struct error *err)
+{
+    struct errand binding = {.sandbox = sandbox, .machine = machine}, drafting = binding;
+    struct task_group errands = {0};
+    task_group_start(&errands, bind_link, &binding);
+    if (sandbox->state == CREATING)
+        task_group_start(&errands, draft_record, &drafting);
+    /* A template's command must be under the sandbox's policy before it can learn its variables. */
+    if (launch_has_commands(sandbox->launch))
+        task_group_wait(&errands);
+    bool claimed = !binding.failed && launch_claim(machine, sandbox->launch, sandbox->spec, err);
+    task_group_wait(&errands);
+    if (binding.failed || drafting.failed)
+        *err = binding.failed ? binding.err : drafting.err;
+    return claimed && !binding.failed && !drafting.failed;
+}
+
 /* Gives a new machine, or NULL after a failure, the sandbox's identity, and makes it the one that
  * the sandbox runs on. `cold` says that its start command has yet to run. On failure the machine is
  * destroyed and the sandbox is as it was. */
@@ -47,10 +88,10 @@ static bool move_in(struct sandbox *sandbox, struct machine *machine, bool cold,
     const Cube__NodeSandboxSpec *spec = sandbox->spec;
     if (!machine)
         return false;
-    if (!network_bind(machine->id, sandbox->id, spec->team_id, spec->network, err) ||
-        !launch_claim(machine, sandbox->launch, spec, err) || !attach_mounts(spec, machine, err) ||
+    if (!claim_and_bind(sandbox, machine, err) || !attach_mounts(spec, machine, err) ||
         (cold && !launch_run(machine, sandbox->launch, NULL, err)) ||
-        !sandbox_save(sandbox, RUNNING, machine, err)) {
+        !(sandbox->state == CREATING ? sandbox_confirm(sandbox, err)
+                                     : sandbox_save(sandbox, RUNNING, machine, err))) {
         machine_destroy(machine);
         return false;
     }
@@ -94,7 +135,7 @@ static bool admit(struct sandbox *sandbox, const Cube__StoredLaunch *launch,
     const Cube__NodeSandboxSpec *spec = sandbox->spec;
     sandbox->launch = launch_with_environment(launch, spec->environment, spec->n_environment);
     sandbox->resources = resources;
-    return sandbox_reserve(sandbox, err) && folder_make(sandbox->folder, 0700, err);
+    return sandbox_reserve(sandbox, err);
 }
 
 static bool create_from_checkpoint(struct sandbox *sandbox, struct error *err)

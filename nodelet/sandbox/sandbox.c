@@ -145,8 +145,8 @@ void sandbox_unreserve(struct sandbox *sandbox)
     sandbox->counted = false;
 }
 
-bool sandbox_save(const struct sandbox *sandbox, Cube__NodeSandboxState state,
-                  const struct machine *machine, struct error *err)
+static bool save_as(const char *name, const struct sandbox *sandbox, Cube__NodeSandboxState state,
+                    const struct machine *machine, struct error *err)
 {
     Cube__NodeResources resources = machine_resources_to_message(&sandbox->resources);
     Cube__StoredSandbox record = CUBE__STORED_SANDBOX__INIT;
@@ -158,11 +158,30 @@ bool sandbox_save(const struct sandbox *sandbox, Cube__NodeSandboxState state,
     record.memory_kept = sandbox->memory_kept;
     record.saved_bytes = sandbox->saved_bytes;
     if (state != CUBE__NODE_SANDBOX_STATE__NODE_STATE_PAUSED)
-        return stored_save(sandbox->folder, "record", &record, STORED_VOLATILE, err);
+        return stored_save(sandbox->folder, name, &record, STORED_VOLATILE, err);
     /* The sandbox's own folder was made with no sync. */
     auto_free char *parent = paths_in_home("node/sandboxes");
     return files_sync(parent, err) &&
-           stored_save(sandbox->folder, "record", &record, STORED_DURABLE, err);
+           stored_save(sandbox->folder, name, &record, STORED_DURABLE, err);
+}
+
+bool sandbox_save(const struct sandbox *sandbox, Cube__NodeSandboxState state,
+                  const struct machine *machine, struct error *err)
+{
+    return save_as("record", sandbox, state, machine, err);
+}
+
+bool sandbox_draft(const struct sandbox *sandbox, const struct machine *machine, struct error *err)
+{
+    return folder_make(sandbox->folder, 0700, err) &&
+           save_as("draft", sandbox, CUBE__NODE_SANDBOX_STATE__NODE_STATE_RUNNING, machine, err);
+}
+
+bool sandbox_confirm(const struct sandbox *sandbox, struct error *err)
+{
+    auto_free char *draft = xasprintf("%s/draft", sandbox->folder);
+    auto_free char *record = xasprintf("%s/record", sandbox->folder);
+    return rename(draft, record) == 0 || error_from_errno(err, "write %s", record);
 }
 
 void sandbox_remove(struct sandbox *sandbox)

@@ -70,6 +70,10 @@ void sandbox_unreserve(struct sandbox *sandbox);
  * paused one: nothing else outlives the host's kernel. Waits. */
 bool sandbox_save(const struct sandbox *sandbox, Cube__NodeSandboxState state,
                   const struct machine *machine, struct error *err);
+/* A new sandbox's folder and first record, in two steps, so that it can be written while the
+ * machine is being claimed. It counts only once it is confirmed. The first waits. */
+bool sandbox_draft(const struct sandbox *sandbox, const struct machine *machine, struct error *err);
+bool sandbox_confirm(const struct sandbox *sandbox, struct error *err);
 /* Gives a new one all that a whole record says, but for its machine and its memory. */
 void sandbox_fill(struct sandbox *sandbox, const Cube__StoredSandbox *record);
 /* Ends the sandbox and discards its folder. It is freed when it is released. Does not wait. */

@@ -110,6 +110,7 @@ int main(int argc, char **argv)
     if (argc == 6 && text_to_int(argv[4], 1, CLIENTS_MAX, &client_count) &&
         text_to_int(argv[5], 1, 1000000, &rounds)) {
         key = argv[3];
+        json_object_seed(0); /* or the first reply pays for it */
         task_run(measure, argv);
     } else {
         error_format(&failure, ERROR_INVALID, "give API PROXY API_KEY CLIENTS ROUNDS");

@@ -1,6 +1,7 @@
 #include "vswitch/port/port.h"
 
 #include <bpf/bpf.h>
+#include <fcntl.h>
 
 #include "common/base/alloc.h"
 #include "common/base/file.h"
@@ -99,7 +100,16 @@ static bool store(const struct port *port, const Cube__SwitchBind *binding, stru
     size_t size;
     auto_free uint8_t *bytes = message_pack(&stored, &size);
     auto_free char *path = paths_in_home(FOLDER "/%s", port->machine);
-    return file_replace_volatile(path, bytes, size, 0600, err);
+    if (!binding)
+        return file_replace_volatile(path, bytes, size, 0600, err);
+    /* ext4 writes a file out when it is renamed over another, but not when the two change places.
+     */
+    auto_free char *spare = paths_in_home(FOLDER "/.spare");
+    bool placed = file_replace_volatile(spare, bytes, size, 0600, err) &&
+                  (renameat2(AT_FDCWD, spare, AT_FDCWD, path, RENAME_EXCHANGE) == 0 ||
+                   rename(spare, path) == 0 || error_from_errno(err, "write %s", path));
+    unlink(spare);
+    return placed;
 }
 
 static struct port *enter(const char *machine, const struct link *link, uint32_t slot,
