@@ -1,5 +1,7 @@
 #include "hypervisor/control/control.h"
 
+#include <malloc.h>
+
 #include "common/base/clock.h"
 #include "common/base/log.h"
 #include "common/loop/loop.h"
@@ -119,6 +121,7 @@ void control_run(int connection, struct error *err)
     if (!started)
         return;
     machine_run(&machine);
+    malloc_trim(0); /* the start request and the saved state */
     loop_run();
     error_format(err, ERROR_INTERNAL, "the event loop ended");
 }

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <pthread.h>
+#include <sched.h>
 #include <signal.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
@@ -97,6 +98,9 @@ static void handle_exit(struct vcpu *vcpu)
 static void *run_thread(void *argument)
 {
     struct vcpu *vcpu = argument;
+    /* A guest wakes another vCPU while it holds that one's run queue. If the host let the woken
+     * thread displace the waker, it would spin on that lock for its whole time slice. */
+    (void)sched_setscheduler(0, SCHED_BATCH, &(struct sched_param){0});
     park_while_stopping(vcpu);
     /* An I/O instruction is finished only by the next KVM_RUN, so the one place to park is after
      * an interrupted one. */

@@ -77,7 +77,7 @@ bool board_map_images(struct board *board, struct vm *vm, const Cube__VmmStart *
     uint8_t *next = board->images;
     for (size_t i = 0; i < board->image_count; i++) {
         auto_close int fd = start->images[i];
-        if (mmap(next, board->image_sizes[i], PROT_READ, MAP_SHARED | MAP_FIXED, fd, 0) ==
+        if (mmap(next, board->image_sizes[i], PROT_READ, MAP_PRIVATE | MAP_FIXED, fd, 0) ==
             MAP_FAILED)
             return error_from_errno(err, "map image %zu", i);
         next += roundup(board->image_sizes[i], IMAGE_ALIGNMENT);

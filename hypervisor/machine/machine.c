@@ -7,6 +7,7 @@
 #include "common/base/message.h"
 #include "hypervisor/boot/linux.h"
 #include "hypervisor/machine/snapshot.h"
+#include "hypervisor/machine/working_set.h"
 
 static void end(void *board, const char *reason, bool failed)
 {
@@ -101,8 +102,11 @@ bool machine_build(struct machine *machine, int kvm, const Cube__VmmStart *start
         return assemble(machine, kvm, memory, start, err) && boot(machine, start, err);
 
     auto_message Cube__VmmState *state = snapshot_open(machine, memory, start, err);
-    return state && assemble(machine, kvm, memory, start, err) &&
-           snapshot_restore(machine, state, start->working_set, err);
+    if (!state || !assemble(machine, kvm, memory, start, err))
+        return false;
+    if (start->rehearsal)
+        working_set_watch(machine);
+    return snapshot_restore(machine, state, start->working_set, err);
 }
 
 void machine_run(struct machine *machine)

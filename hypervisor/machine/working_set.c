@@ -1,5 +1,7 @@
 #include "hypervisor/machine/working_set.h"
 
+#include <fcntl.h>
+#include <linux/userfaultfd.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
@@ -12,6 +14,9 @@ struct kvm_pre_fault_memory {
     uint64_t gpa, size, flags, padding[5];
 };
 #define KVM_PRE_FAULT_MEMORY _IOWR(KVMIO, 0xd5, struct kvm_pre_fault_memory)
+#endif
+#ifndef UFFD_FEATURE_WP_ASYNC /* Linux 6.7 */
+#define UFFD_FEATURE_WP_ASYNC (1 << 15)
 #endif
 
 enum {
@@ -98,21 +103,42 @@ static uint8_t *host_of(struct machine *machine, uint64_t address, uint64_t size
 
 /* On an older kernel either call fails, and the guest takes the faults after all. */
 static void load_runs(struct machine *machine, const uint32_t *runs, size_t count,
-                      size_t pages_left, int advice)
+                      size_t pages_left, bool write)
 {
     for (size_t i = 0; i + 1 < count && runs[i + 1] <= pages_left; i += 2) {
         struct kvm_pre_fault_memory range = {.gpa = runs[i] * GUEST_PAGE_SIZE,
                                              .size = runs[i + 1] * GUEST_PAGE_SIZE};
         uint8_t *host = host_of(machine, range.gpa, range.size);
         pages_left -= runs[i + 1];
-        if (host && madvise(host, range.size, advice) == 0)
-            (void)ioctl(vcpus_fd(machine->vcpus, 0), KVM_PRE_FAULT_MEMORY, &range);
+        if (!host || (write && madvise(host, range.size, MADV_POPULATE_WRITE) < 0))
+            continue;
+        if (ioctl(vcpus_fd(machine->vcpus, 0), KVM_PRE_FAULT_MEMORY, &range) < 0 && !write)
+            (void)madvise(host, runs[i + 1] * GUEST_PAGE_SIZE, MADV_POPULATE_READ);
     }
 }
 
 void working_set_load(struct machine *machine, const Cube__VmmWorkingSet *set)
 {
-    load_runs(machine, set->written, set->n_written, WORKING_SET_WRITTEN_PAGES_MAX,
-              MADV_POPULATE_WRITE);
-    load_runs(machine, set->read, set->n_read, WORKING_SET_READ_PAGES_MAX, MADV_POPULATE_READ);
+    load_runs(machine, set->written, set->n_written, WORKING_SET_WRITTEN_PAGES_MAX, true);
+    load_runs(machine, set->read, set->n_read, WORKING_SET_READ_PAGES_MAX, false);
+}
+
+/* Linux maps the neighbours of a page that is read, unless a userfaultfd watches the mapping for
+ * writes. This one protects no page, so it never hears of any. It must stay open. */
+void working_set_watch(struct machine *machine)
+{
+    const struct guest_memory *memory = machine->vm.memory;
+    const struct uffdio_range ranges[] = {
+        {(uintptr_t)memory->host, memory->size},
+        {(uintptr_t)machine->board.images, machine->board.images_size},
+    };
+    struct uffdio_api api = {.api = UFFD_API, .features = UFFD_FEATURE_WP_ASYNC};
+    int fd = (int)syscall(SYS_userfaultfd, O_CLOEXEC | UFFD_USER_MODE_ONLY);
+    if (fd < 0 || ioctl(fd, UFFDIO_API, &api) < 0) {
+        close_fd(&fd);
+        return;
+    }
+    for (size_t i = 0; i < ARRAY_SIZE(ranges); i++)
+        (void)ioctl(fd, UFFDIO_REGISTER,
+                    &(struct uffdio_register){ranges[i], .mode = UFFDIO_REGISTER_MODE_WP});
 }

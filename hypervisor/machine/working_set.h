@@ -11,6 +11,9 @@ enum {
     WORKING_SET_WRITTEN_PAGES_MAX = 1024,
 };
 
+/* Before the machine first runs: keeps pages that the guest has not touched out of the set, where
+ * the host can. */
+void working_set_watch(struct machine *machine);
 /* The pages in use since the restore, as a message to free; NULL on failure. The machine is
  * stopped. */
 Cube__VmmWorkingSet *working_set_take(struct machine *machine, struct error *err);

@@ -163,7 +163,7 @@ static bool start(struct machine *machine, const struct machine_source *source, 
                          source->layer_count, MACHINE_LAYERS_MAX);
     return folder_make(machine->folder, 0700, err) &&
            cgroup_create(machine->cgroup, &limits, err) && backend->start(machine, source, err) &&
-           await_agent(machine, err) && save_record(machine, err);
+           (*machine->envd_version || await_agent(machine, err)) && save_record(machine, err);
 }
 
 /* A burst of starts takes turns, so that the first are quick and none times out in the crowd. */

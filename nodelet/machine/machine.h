@@ -28,6 +28,7 @@ struct machine_source {
     size_t layer_count;
     /* A folder that the backend's `checkpoint` filled. */
     const char *checkpoint;
+    bool rehearsal; /* the backend's `learn` will be called */
 };
 
 struct machine {
@@ -49,7 +50,8 @@ struct machine {
     bool memory_restored;
     bool reports_free_pages; /* its agent has been asked to */
     void *backend_state;
-    char envd_version[32]; /* as its agent states it */
+    /* As its agent states it. If the backend's `start` knows it, the agent is not waited for. */
+    char envd_version[32];
 
     /* Optional. Called once, from the loop, if the process ends before machine_destroy. */
     void (*on_death)(struct machine *machine, void *context);

@@ -4,6 +4,7 @@
 #include "common/base/alloc.h"
 #include "common/base/cpu.h"
 #include "common/base/log.h"
+#include "common/base/text.h"
 #include "nodelet/machine/programs.h"
 #include "nodelet/microvm/boot.h"
 #include "nodelet/microvm/chain.h"
@@ -77,9 +78,11 @@ static bool start(struct machine *machine, const struct machine_source *source, 
     struct preparation job = {.source = source, .folder = machine->folder};
     bool prepared = prepare(&job, machine->resources.disk_mb, err);
     auto_message Cube__MicrovmRecord *record = job.record;
-    if (!prepared || !vmm_start(machine, record, err))
+    if (!prepared || !vmm_start(machine, record, source->rehearsal, err))
         return false;
     machine->memory_restored = record->state.len > 0;
+    if (text_is_name(record->envd_version, sizeof machine->envd_version - 1))
+        text_copy(machine->envd_version, sizeof machine->envd_version, record->envd_version);
     machine->backend_state = chain_new(machine, take_pointer(&record));
     return true;
 }
@@ -120,19 +123,20 @@ static bool checkpoint(struct machine *machine, const struct checkpoint_request 
 }
 
 struct lesson {
-    const char *checkpoint;
-    Cube__VmmReply *reply;
+    const char *checkpoint, *envd_version;
+    Cube__VmmWorkingSet *working_set;
 };
 
-static bool store_working_set(void *argument, struct error *err)
+static bool store_lesson(void *argument, struct error *err)
 {
     const struct lesson *lesson = argument;
     auto_message Cube__MicrovmRecord *record = record_load(lesson->checkpoint, err);
     if (!record)
         return false;
-    message_free(record->working_set);
-    record->working_set = take_pointer(&lesson->reply->working_set);
-    return record_save(record, lesson->checkpoint, true, err);
+    Cube__MicrovmRecord learnt = *record;
+    learnt.working_set = lesson->working_set;
+    learnt.envd_version = (char *)lesson->envd_version;
+    return record_save(&learnt, lesson->checkpoint, true, err);
 }
 
 static bool learn(struct machine *machine, const char *folder, struct error *err)
@@ -141,7 +145,9 @@ static bool learn(struct machine *machine, const char *folder, struct error *err
     request.action_case = CUBE__VMM_REQUEST__ACTION_WORKING_SET;
     request.working_set = true;
     auto_message Cube__VmmReply *reply = vmm_call(machine, &request, NULL, 0, err);
-    return reply && task_offload(store_working_set, &(struct lesson){folder, reply}, err);
+    return reply &&
+           task_offload(store_lesson,
+                        &(struct lesson){folder, machine->envd_version, reply->working_set}, err);
 }
 
 const struct backend backend_microvm = {

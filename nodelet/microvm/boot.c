@@ -104,9 +104,10 @@ bool boot_make_disk(const char *folder, uint64_t id, uint32_t size_mb, struct er
 char *boot_command_line(size_t image_count)
 {
     /* Without the timer check, which a busy host fails; with a TSC that is never doubted, since a
-     * snapshot looks like a jump in it. Free memory is reported in runs of 256 KiB and up. */
+     * snapshot looks like a jump in it. Free memory is reported in runs of 256 KiB and up.
+     * Interrupts go to the vCPU that the agent keeps to. */
     char *line = xstrdup("quiet no_timer_check tsc=reliable page_reporting.page_reporting_order=6"
-                         " -- --disk /dev/vda --layers");
+                         " irqaffinity=0 -- --disk /dev/vda --layers");
     for (size_t i = 0; i < image_count; i++) {
         auto_free char *before = line;
         line = xasprintf("%s%c/dev/pmem%zu", before, i == 0 ? ' ' : ',', i);

@@ -250,6 +250,7 @@ static bool publish(void *argument, struct error *err)
 
     Cube__MicrovmRecord checkpoint = *record;
     checkpoint.seals_seen = 0;
+    checkpoint.envd_version = (char *)"";
     checkpoint.state = job->saved->state;
     if (checkpoint.state.len == 0)
         checkpoint.n_memory = 0;

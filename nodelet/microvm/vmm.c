@@ -144,7 +144,8 @@ static Cube__VmmReply *read_reply(int connection, int64_t timeout_ms, struct err
     return NULL;
 }
 
-bool vmm_start(struct machine *machine, const Cube__MicrovmRecord *record, struct error *err)
+bool vmm_start(struct machine *machine, const Cube__MicrovmRecord *record, bool rehearsal,
+               struct error *err)
 {
     auto_cleanup(launch_free) struct launch launch = {
         .start = CUBE__VMM_START__INIT,
@@ -155,6 +156,7 @@ bool vmm_start(struct machine *machine, const Cube__MicrovmRecord *record, struc
     start->memory_mb = machine->resources.memory_mb;
     start->state = record->state;
     start->working_set = record->working_set;
+    start->rehearsal = rehearsal;
 
     int pair[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, pair) < 0)

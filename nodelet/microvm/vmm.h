@@ -8,7 +8,8 @@
 
 /* Starts the VMM on the files that `record` lists, which are in the machine's folder. It restores
  * the record's state if there is one, and else boots. */
-bool vmm_start(struct machine *machine, const Cube__MicrovmRecord *record, struct error *err);
+bool vmm_start(struct machine *machine, const Cube__MicrovmRecord *record, bool rehearsal,
+               struct error *err);
 
 /* Sends a request, with descriptors if it takes any. Returns a reply to free, or NULL. A guest may
  * have taken its VMM over: the reply is bounded, and is that guest's word. */

@@ -9,10 +9,7 @@
 #include "common/config/paths.h"
 #include "nodelet/checkpoint/checkpoint.h"
 #include "nodelet/network/network.h"
-
-enum {
-    REHEARSAL_TIMEOUT_MS = 5000
-};
+#include "nodelet/pool/rehearsal.h"
 
 /* The folders that are being booted, so that a burst of creates boots each once. */
 static struct table booting;
@@ -85,37 +82,10 @@ static struct machine *boot(const struct origin *origin, const struct launch_wat
     return NULL;
 }
 
-/* Takes the paths of a sandbox's first command. In an image with no shell that fails, harmlessly.
- */
-static void run_empty_command(const struct machine *machine)
-{
-    Cube__AgentExec command = CUBE__AGENT_EXEC__INIT;
-    command.shell = (char *)"env true";
-    int status;
-    struct error ignored;
-    channel_exec(machine->channel, &command, NULL, NULL, &status,
-                 REHEARSAL_TIMEOUT_MS * time_scale(), &ignored);
-}
-
 void origin_warm(const struct machine *machine)
 {
     if (!machine->backend->keeps_memory)
-        run_empty_command(machine);
-}
-
-/* Starts one copy for the backend to learn from. That only saves time, so it may fail. */
-static void rehearse(const char *folder, const Cube__StoredCheckpoint *manifest,
-                     const Cube__StoredLaunch *launch)
-{
-    struct error err = {0};
-    struct machine *machine = checkpoint_start(folder, manifest, &err);
-    bool claimed = machine && launch_claim(machine, launch, NULL, &err);
-    if (claimed)
-        run_empty_command(machine);
-    if (!claimed || !machine->backend->learn(machine, folder, &err))
-        log_warn("rehearse a start from %s: %s", folder, err.message);
-    if (machine)
-        machine_destroy_later(machine);
+        rehearsal_warm(machine);
 }
 
 static bool boot_and_save(const struct origin *origin, const char *folder,
@@ -126,13 +96,13 @@ static bool boot_and_save(const struct origin *origin, const char *folder,
     if (!machine)
         return false;
     Cube__StoredLaunch launch = origin_launch(origin);
-    run_empty_command(machine); /* so that every copy finds its caches warm */
+    rehearsal_warm(machine);
     auto_message Cube__StoredCheckpoint *manifest =
         checkpoint_save(machine, &launch,
                         &(struct checkpoint_request){.folder = folder, .stay_stopped = true}, err);
     machine_destroy_later(machine);
-    if (manifest && origin->backend->learn)
-        rehearse(folder, manifest, &launch);
+    if (manifest)
+        rehearsal_run(folder, manifest);
     return manifest != NULL;
 }
 

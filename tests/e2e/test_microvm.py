@@ -82,6 +82,25 @@ def test_every_thread_of_a_vmm_is_jailed(cluster, sandbox):
     wait_until(all_are_jailed, "every VMM to be jailed")
 
 
+@pytest.mark.lab
+def test_a_copy_has_its_own_name_and_commands_have_every_cpu(create):
+    box = create()
+    look = "hostname; cat /etc/hostname; grep -c ^127.0.1.1 /etc/hosts; nproc"
+    assert run(box, look).split() == [box.sandbox_id, box.sandbox_id, "1", "2"]
+
+
+@pytest.mark.slow
+def test_the_agent_keeps_to_one_cpu_unless_it_is_busy(cluster, create):
+    def cpus_after(command):
+        run(box, command)
+        cluster.api("GET", f"/sandboxes/{box.sandbox_id}/metrics")
+        return run(box, "grep Cpus_allowed_list /proc/1/status").split()[1]
+
+    box = create()
+    wait_until(lambda: cpus_after("yes | head -c 8M") == "0-1", "the agent to spread out")
+    wait_until(lambda: cpus_after("sleep 6") == "0", "the agent to draw back")
+
+
 @pytest.mark.slow
 def test_memory_that_a_guest_frees_goes_back_to_the_host_and_the_rest_stays_whole(cluster):
     def held_mib():

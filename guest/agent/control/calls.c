@@ -5,6 +5,7 @@
 
 #include "common/base/text.h"
 #include "guest/agent/control/listener.h"
+#include "guest/agent/system/affinity.h"
 #include "guest/agent/system/balloon.h"
 #include "guest/agent/system/claim.h"
 #include "guest/agent/system/journal.h"
@@ -34,6 +35,7 @@ static bool claim(struct call *call, struct error *err)
 static bool metrics(struct call *call, struct error *err)
 {
     Cube__AgentMetrics now;
+    affinity_review();
     return usage_read(&now, err) && call_reply(call, &now, err);
 }
 

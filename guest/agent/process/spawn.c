@@ -14,6 +14,7 @@
 #include "common/base/text.h"
 #include "common/loop/loop.h"
 #include "common/loop/task.h"
+#include "guest/agent/system/affinity.h"
 
 /* Makes the kernel pick any command before the agent when memory runs out, whatever their sizes. */
 #define COMMAND_OOM_SCORE "1000"
@@ -135,6 +136,7 @@ static int run_child(void *argument)
 
     if (getpriority(PRIO_PROCESS, 0) < 0)
         setpriority(PRIO_PROCESS, 0, 0);
+    affinity_widen();
     sigset_t none;
     sigemptyset(&none);
     signal(SIGPIPE, SIG_DFL);

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <limits.h>
+#include <sys/stat.h>
 
 #include "common/base/alloc.h"
 #include "common/base/encoding.h"
@@ -58,11 +59,24 @@ static bool ensure_part(const char *path, const char *text, struct error *err)
            error_from_errno(err, "add to %s", path);
 }
 
+/* Several times cheaper than replacing the file. False unless it is there and a plain one. */
+static bool overwrite(const char *path, const char *text)
+{
+    auto_close int fd = open(path, O_WRONLY | O_CLOEXEC | O_NONBLOCK | O_NOFOLLOW);
+    struct stat status;
+    off_t size = (off_t)strlen(text);
+    return fd >= 0 && fstat(fd, &status) == 0 && S_ISREG(status.st_mode) &&
+           file_write_all(fd, text, (size_t)size) &&
+           (status.st_size <= size || ftruncate(fd, size) == 0);
+}
+
 static bool write_host_name(const char *name, struct error *err)
 {
     auto_free char *line = xasprintf("%s\n", name);
     auto_free char *host = xasprintf("127.0.1.1 %s\n", name);
-    return ensure_content("/etc/hostname", line, err) &&
+    auto_free char *old = read_or_empty("/etc/hostname");
+    return (text_equal(old, line) || overwrite("/etc/hostname", line) ||
+            ensure_content("/etc/hostname", line, err)) &&
            ensure_part("/etc/hosts", "127.0.0.1 localhost\n", err) &&
            ensure_part("/etc/hosts", host, err);
 }
@@ -71,8 +85,12 @@ static bool write_host_name(const char *name, struct error *err)
  * yet gets that done before anybody is waiting for it. */
 static void prepare_for_host_name(void)
 {
-    int hosts = open("/etc/hosts", O_WRONLY | O_CLOEXEC | O_NONBLOCK);
-    close_fd(&hosts);
+    static const char *const paths[] = {"/etc/hostname", "/etc/hosts"};
+    for (size_t i = 0; i < ARRAY_SIZE(paths); i++) {
+        int fd = open(paths[i], O_WRONLY | O_CLOEXEC | O_NONBLOCK | O_NOFOLLOW);
+        close_fd(&fd);
+        free(read_or_empty(paths[i]));
+    }
 }
 
 static bool write_nameservers(const Cube__AgentClaim *claim, struct error *err)

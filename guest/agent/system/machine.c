@@ -4,6 +4,7 @@
 #include <linux/random.h>
 #include <stdatomic.h>
 #include <sys/ioctl.h>
+#include <sys/mman.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
 #include <time.h>
@@ -12,7 +13,9 @@
 #include "common/base/cleanup.h"
 #include "common/base/file.h"
 #include "common/base/text.h"
+#include "guest/agent/system/affinity.h"
 #include "guest/agent/system/balloon.h"
+#include "guest/agent/system/oom.h"
 
 /* <linux/fs.h> has these, but clashes with <sys/mount.h> in some C libraries. */
 #define FREEZE_FILE_SYSTEM _IOWR('X', 119, int)
@@ -111,6 +114,13 @@ static bool enter_root(struct error *err)
     return true;
 }
 
+/* It is in memory anyway, and each later fault would make pages private to a restored copy. */
+static void map_own_program(void)
+{
+    extern char start[] __asm__("__executable_start"), end[] __asm__("edata");
+    (void)madvise(start, (uintptr_t)end - (uintptr_t)start, MADV_POPULATE_READ);
+}
+
 bool machine_boot(const char *layers, const char *disk, struct error *err)
 {
     if (!mount_root(layers, disk, err) || !enter_root(err))
@@ -126,6 +136,9 @@ bool machine_boot(const char *layers, const char *disk, struct error *err)
     for (size_t i = 0; i < ARRAY_SIZE(public_devices); i++)
         if (chmod(public_devices[i], 0666) < 0 && errno != ENOENT)
             return error_from_errno(err, "set the mode of %s", public_devices[i]);
+    affinity_narrow();
+    map_own_program();
+    oom_kill_count(); /* opens the counter once, and not in each copy */
     return balloon_hold_back(err);
 }
 

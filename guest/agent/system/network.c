@@ -6,6 +6,7 @@
 #include <sys/ioctl.h>
 
 #include "common/base/cleanup.h"
+#include "common/base/file.h"
 #include "common/base/text.h"
 #include "common/net/interface.h"
 
@@ -57,6 +58,8 @@ bool network_configure(const Cube__AgentNetwork *network, struct error *err)
     if (memcmp(&wanted, &applied, sizeof(wanted)) == 0)
         return true;
 
+    /* The switch drops IPv6. With no address for it, the kernel does not keep seeking a router. */
+    file_write_setting("/proc/sys/net/ipv6/conf/" UPLINK "/addr_gen_mode", "1", NULL);
     struct ifreq mtu = {.ifr_name = UPLINK, .ifr_mtu = (int)wanted.mtu};
     auto_close int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
     if (fd < 0 || (wanted.mtu && ioctl(fd, SIOCSIFMTU, &mtu) < 0) ||
