@@ -1,7 +1,8 @@
-/* usage: start_latency API_ADDRESS PROXY_ADDRESS API_KEY CLIENTS ROUNDS
+/* usage: start_latency API_ADDRESS PROXY_ADDRESS API_KEY CLIENTS ROUNDS [SANDBOX_ID ACCESS_TOKEN]
  * Each of CLIENTS, all at once, creates a sandbox and runs /bin/true in it, ROUNDS times. A line
  * for each start gives the milliseconds to the create's reply and to the command's result, the
- * sandbox's id and its access token. Every client's first start is timed from the same instant. */
+ * sandbox's id and its access token. Every client's first start is timed from the same instant.
+ * Given a sandbox, they create none, and a line is the milliseconds of a command in that one. */
 #include "common/base/alloc.h"
 #include "common/base/clock.h"
 #include "common/base/json.h"
@@ -20,7 +21,7 @@ struct client {
     struct http_client *api, *proxy;
 };
 
-static const char *key;
+static const char *key, *given_id, *given_token;
 static int64_t client_count, rounds, released_ns;
 static struct error failure;
 
@@ -84,6 +85,16 @@ static void start_sandboxes(void *argument)
     }
 }
 
+static void run_commands(void *argument)
+{
+    const struct client *client = argument;
+    for (int64_t i = 0; i < rounds && failure.code == ERROR_NONE; i++) {
+        int64_t began = clock_monotonic_ns();
+        if (run_true(client->proxy, given_id, given_token, &failure))
+            printf("%.3f\n", (double)(clock_monotonic_ns() - began) / 1e6);
+    }
+}
+
 static bool dial(const char *address, struct http_client **client)
 {
     int fd = tcp_connect(address, TIMEOUT_MS, &failure);
@@ -91,26 +102,41 @@ static bool dial(const char *address, struct http_client **client)
     return fd >= 0;
 }
 
+/* So that this program's own first use of its code and memory is not timed. */
+static bool warm_up(const char *address)
+{
+    auto_http_client struct http_client *client = NULL;
+    size_t size = 0;
+    auto_free char *refusal =
+        dial(address, &client) ? post(client, "/health", NULL, "", &size, &failure) : NULL;
+    if (refusal)
+        json_decref(json_loadb(refusal, size, 0, NULL));
+    return refusal != NULL;
+}
+
 static void measure(void *argument)
 {
     char **argv = argument;
     static struct client clients[CLIENTS_MAX];
+    if (!warm_up(argv[1]))
+        return;
     for (int64_t i = 0; i < client_count; i++)
         if (!dial(argv[1], &clients[i].api) || !dial(argv[2], &clients[i].proxy))
             return;
     struct task_group group = {0};
     for (int64_t i = 0; i < client_count; i++)
-        task_group_start(&group, start_sandboxes, &clients[i]);
+        task_group_start(&group, given_id ? run_commands : start_sandboxes, &clients[i]);
     released_ns = clock_monotonic_ns();
     task_group_wait(&group);
 }
 
 int main(int argc, char **argv)
 {
-    if (argc == 6 && text_to_int(argv[4], 1, CLIENTS_MAX, &client_count) &&
+    if ((argc == 6 || argc == 8) && text_to_int(argv[4], 1, CLIENTS_MAX, &client_count) &&
         text_to_int(argv[5], 1, 1000000, &rounds)) {
         key = argv[3];
-        json_object_seed(0); /* or the first reply pays for it */
+        given_id = argv[6];
+        given_token = given_id ? argv[7] : NULL;
         task_run(measure, argv);
     } else {
         error_format(&failure, ERROR_INVALID, "give API PROXY API_KEY CLIENTS ROUNDS");
