@@ -63,6 +63,7 @@ static const struct config_key keys[] = {
     {"labels", CONFIG_LIST, FIELD(labels), "", .check = check_label},
     {"max_sandboxes", CONFIG_INT, FIELD(max_sandboxes), "2000", .min = 1, .max = 20000},
     {"criu", CONFIG_BOOL, FIELD(criu), .fallback = "yes"},
+    {"reserve_disks", CONFIG_BOOL, FIELD(reserve_disks), .fallback = "no"},
     {"processes", CONFIG_INT, FIELD(processes), "1024", .min = 32, .max = 1 << 22},
 };
 

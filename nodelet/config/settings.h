@@ -15,7 +15,7 @@ struct node_settings {
     int64_t max_starting;      /* creates that the scheduler sends at once */
     struct config_list labels; /* KEY=VALUE */
     int64_t processes;         /* threads in one container */
-    bool criu;
+    bool criu, reserve_disks;
 };
 
 bool settings_load(struct error *err);

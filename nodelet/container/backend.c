@@ -17,6 +17,7 @@
 #include "common/loop/process.h"
 #include "common/loop/stream.h"
 #include "nodelet/config/capacity.h"
+#include "nodelet/config/settings.h"
 #include "nodelet/container/criu.h"
 #include "nodelet/container/disk.h"
 #include "nodelet/container/filter.h"
@@ -174,6 +175,7 @@ static bool lay_out_work(void *argument, struct error *err)
     return program_lay_out(PROGRAM_AGENT, job->source->checkpoint, job->machine->folder, err) &&
            (job->machine->memory_restored ? criu_lay_out(job->machine, job->source->checkpoint, err)
                                           : criu_prepare(job->machine, err)) &&
+           (job->machine->sparse_disk || disk_reserve(container->disk, err)) &&
            loop_attach(&job->disk, container->disk, false, err);
 }
 
@@ -309,6 +311,7 @@ static bool start(struct machine *machine, const struct machine_source *source, 
     struct container *container = container_new(machine);
     container->record.layer_count = (uint32_t)source->layer_count;
     machine->memory_restored = source->checkpoint && criu_is_in(source->checkpoint);
+    machine->sparse_disk = !settings()->reserve_disks;
     struct job job = {.machine = machine, .source = source};
     if (!(source->checkpoint ? load_record(source->checkpoint, &container->record, err)
                              : disk_create(container->disk, machine->resources.disk_mb, err)) ||
@@ -375,16 +378,17 @@ static bool flush_work(void *argument, struct error *err)
     const struct job *job = argument;
     struct container *container = job->machine->backend_state;
     auto_free char *mark = xasprintf("%s/writes-lost", job->machine->folder);
-    if (container->writes_lost || file_exists(mark))
-        return error_set(err, ERROR_CORRUPT,
-                         "some writes did not reach the host's disk, which was full or failing; "
-                         "copy out the files that matter");
-    auto_close int disk = open_on_disk(job->machine, ".", err);
-    if (disk < 0 || disk_flush(disk, err))
-        return disk >= 0;
+    int loop_number = (int)container->record.loop_number;
+    if (!container->writes_lost && !file_exists(mark) && !disk_is_damaged(loop_number)) {
+        auto_close int disk = open_on_disk(job->machine, ".", err);
+        if (disk < 0 || (disk_flush(container->disk, disk, err) && !disk_is_damaged(loop_number)))
+            return disk >= 0;
+    }
     container->writes_lost = true;
     mknod(mark, S_IFREG | 0600, 0);
-    return false;
+    return error_set(err, ERROR_CORRUPT,
+                     "some writes did not reach the host's disk, which was full or failing; "
+                     "copy out the files that matter");
 }
 
 static bool copy_work(void *argument, struct error *err)

@@ -73,6 +73,13 @@ bool disk_create(const char *image, uint32_t size_mb, struct error *err)
            task_offload(copy_work, &(struct copy){blank, image}, err);
 }
 
+bool disk_reserve(const char *image, struct error *err)
+{
+    auto_close int fd = open(image, O_WRONLY | O_CLOEXEC);
+    return (fd >= 0 && fallocate(fd, 0, 0, lseek(fd, 0, SEEK_END)) == 0) ||
+           error_from_errno(err, "reserve room for the sandbox's disk");
+}
+
 /* The container's mount is in no namespace of ours. Mounting its device again, attached nowhere,
  * gives the same live file system. */
 int disk_open(const char *image, int loop_number, const char *path, struct error *err)
@@ -88,13 +95,27 @@ int disk_open(const char *image, int loop_number, const char *path, struct error
     return folder;
 }
 
-bool disk_flush(int disk, struct error *err)
+bool disk_flush(const char *image, int disk, struct error *err)
 {
     if (syncfs(disk) < 0)
         return error_from_errno(err, "write out the sandbox's disk");
     /* Failing to trim only makes the copy larger. */
-    ioctl(disk, TRIM_FILE_SYSTEM, &(struct trim_range){.length = UINT64_MAX});
+    struct stat status;
+    if (stat(image, &status) == 0 && status.st_blocks * S_BLKSIZE < status.st_size)
+        ioctl(disk, TRIM_FILE_SYSTEM, &(struct trim_range){.length = UINT64_MAX});
     return true;
+}
+
+/* The device keeps a failure until someone asks. If that was ext4, it has counted it. */
+bool disk_is_damaged(int loop_number)
+{
+    auto_free char *path = xasprintf("/dev/loop%d", loop_number);
+    auto_close int device = open(path, O_RDONLY | O_CLOEXEC);
+    if (device >= 0 && sync_file_range(device, 0, 0, SYNC_FILE_RANGE_WAIT_AFTER) < 0)
+        return true;
+    auto_free char *counter = xasprintf("/sys/fs/ext4/loop%d/errors_count", loop_number);
+    auto_free char *count = file_read(counter, BLOCK_BYTES, NULL, NULL);
+    return count && *count != '0';
 }
 
 /* Blocks of zeros count as holes, so a backup tool may turn one into the other. */

@@ -40,6 +40,7 @@ bool launch_claim(const struct machine *machine, const Cube__StoredLaunch *launc
         claim.sandbox_id = claim.hostname = spec->sandbox_id;
         claim.access_token = spec->access_token;
     }
+    claim.sparse_disk = machine->sparse_disk;
     network_describe(&claim);
     if (machine->backend->shares_kernel) {
         claim.network = NULL;

@@ -48,6 +48,8 @@ struct machine {
 
     /* Processes were restored from a checkpoint's memory. The backend's `start` sets it. */
     bool memory_restored;
+    /* Its disk takes the host's room only as it is written. The backend's `start` sets it. */
+    bool sparse_disk;
     bool reports_free_pages; /* its agent has been asked to */
     void *backend_state;
     /* As its agent states it. If the backend's `start` knows it, the agent is not waited for. */

@@ -20,6 +20,7 @@
 enum {
     AGENT_TIMEOUT_MS = 5000,
     DIFF_TIMEOUT_MS = 60000,
+    MACHINES_TRIED_MAX = 16,
 };
 
 static bool check_spec(const Cube__NodeSandboxSpec *spec, struct error *err)
@@ -158,8 +159,17 @@ static bool create_from_template(struct sandbox *sandbox, struct error *err)
         origin_of(info, backend_named(sandbox->spec->required_backend), sandbox->spec->resources);
     Cube__StoredLaunch launch = origin_launch(&origin);
     sandbox->memory_kept = origin.backend->keeps_memory;
-    return admit(sandbox, &launch, origin.resources, err) &&
-           move_in(sandbox, pool_take(&origin, err), false, err);
+    if (!admit(sandbox, &launch, origin.resources, err))
+        return false;
+    /* The claim refuses a machine whose disk a full host has damaged while it was in the pool. */
+    for (int tried = 1;; tried++) {
+        struct machine *machine = pool_take(&origin, err);
+        bool started = machine != NULL;
+        if (move_in(sandbox, machine, false, err))
+            return true;
+        if (!started || err->code != ERROR_CORRUPT || tried == MACHINES_TRIED_MAX)
+            return false;
+    }
 }
 
 struct sandbox *lifecycle_create(const Cube__NodeSandboxSpec *spec, struct error *err)

@@ -9,6 +9,7 @@
 #include "guest/agent/envd/access.h"
 #include "guest/agent/envd/envd.h"
 #include "guest/agent/file/path.h"
+#include "guest/agent/file/sparse.h"
 
 /* The name of an exported file or folder in its archive. */
 #define ROOT_NAME "root"
@@ -56,7 +57,11 @@ static bool read_pieces(tar_sink *sink, void *sink_context, void *context, struc
 static bool unpack(void *argument, struct error *err)
 {
     struct transfer *transfer = argument;
-    return archive_extract(transfer->path, &transfer->account, read_pieces, transfer, err);
+    auto_free char *inside = path_child(transfer->path, ROOT_NAME);
+    bool sparse = sparse_holds(inside);
+    return (!sparse || sparse_check_room(err)) &&
+           archive_extract(transfer->path, &transfer->account, read_pieces, transfer, err) &&
+           (!sparse || sparse_write_out(err));
 }
 
 static void run_worker(void *argument)

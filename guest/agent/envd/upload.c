@@ -9,6 +9,7 @@
 #include "guest/agent/envd/multipart.h"
 #include "guest/agent/file/entry.h"
 #include "guest/agent/file/path.h"
+#include "guest/agent/file/sparse.h"
 #include "guest/agent/file/staging.h"
 #include "guest/agent/system/identity.h"
 
@@ -27,6 +28,7 @@ struct upload {
     json_t *written;    /* the reply */
     struct table paths; /* a set */
     struct gzip_reader *inflated;
+    bool sparse;
     /* The file in progress, and its next piece. */
     char path[PATH_MAX];
     struct staging staging;
@@ -94,6 +96,7 @@ static bool store_piece(void *argument, struct error *err)
         (staging->fd >= 0 || staging_begin(staging, upload->path, &upload->account, err)) &&
         staging_write(staging, upload->piece, upload->piece_size, err) &&
         (!upload->last || staging_commit(staging, upload->metadata, err));
+    upload->sparse |= staging->sparse;
     if (!stored || upload->last)
         staging_end(staging);
     return stored;
@@ -214,7 +217,7 @@ bool envd_upload(struct http_exchange *exchange, void *context, struct error *er
         upload.inflated = gzip_reader_new(exchange);
     else if (encoding && strcasecmp(encoding, "identity") != 0)
         return error_set(err, ERROR_INVALID, "the Content-Encoding %s is not gzip", encoding);
-    return store_body(&upload, exchange, err) &&
+    return store_body(&upload, exchange, err) && (!upload.sparse || sparse_write_out(err)) &&
            http_reply_json(exchange, 200, upload.written, err);
 }
 
@@ -239,7 +242,8 @@ static bool compose(void *argument, struct error *err)
     bool whole = staging_begin(&staging, composition->destination, &composition->account, err);
     for (size_t i = 0; whole && i < composition->count; i++)
         whole = staging_append(&staging, composition->sources[i], err);
-    if (!whole || !staging_commit(&staging, NULL, err))
+    if (!whole || !staging_commit(&staging, NULL, err) ||
+        (staging.sparse && !sparse_write_out(err)))
         return false;
     for (size_t i = 0; i < composition->count; i++)
         unlink(composition->sources[i]);

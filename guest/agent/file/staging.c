@@ -11,6 +11,7 @@
 #include "common/base/text.h"
 #include "guest/agent/file/entry.h"
 #include "guest/agent/file/path.h"
+#include "guest/agent/file/sparse.h"
 
 #define NEW_PREFIX ".cubicle-new-"
 #define REPLACEMENT_PREFIX ".cubicle-over-"
@@ -57,6 +58,20 @@ static bool open_in_place(struct staging *staging, struct error *err)
     return staging->fd >= 0 || path_error(err, "write", staging->destination);
 }
 
+static bool check_room(const struct staging *staging, struct error *err)
+{
+    return !staging->sparse || sparse_check_room(err) ||
+           error_prefix(err, "cannot write '%s'", staging->destination);
+}
+
+/* Before it replaces anything, since this is what tells whether the host had room. */
+static bool write_out(const struct staging *staging, struct error *err)
+{
+    return !staging->sparse ||
+           (check_room(staging, err) &&
+            (fsync(staging->fd) == 0 || path_error(err, "write out", staging->destination)));
+}
+
 bool staging_begin(struct staging *staging, const char *path, const struct account *owner,
                    struct error *err)
 {
@@ -70,6 +85,9 @@ bool staging_begin(struct staging *staging, const char *path, const struct accou
     if (exists && !S_ISREG(old.st_mode))
         return open_in_place(staging, err);
 
+    staging->sparse = sparse_holds(staging->destination);
+    if (!check_room(staging, err))
+        return false;
     auto_free char *parent = path_folder(staging->destination);
     if (!exists && !path_make_folders(parent, owner, err))
         return false;
@@ -91,8 +109,8 @@ bool staging_begin(struct staging *staging, const char *path, const struct accou
 
 bool staging_write(struct staging *staging, const void *data, size_t size, struct error *err)
 {
-    return file_write_all(staging->fd, data, size) ||
-           path_error(err, "write", staging->destination);
+    return check_room(staging, err) && (file_write_all(staging->fd, data, size) ||
+                                        path_error(err, "write", staging->destination));
 }
 
 static bool copy_content(int to, int from)
@@ -146,7 +164,7 @@ static bool overwrite(const struct staging *staging, json_t *metadata)
         return false;
     remove_metadata(fd);
     return copy_content(fd, staging->fd) && ftruncate(fd, staged.st_size) == 0 &&
-           write_metadata(fd, metadata);
+           write_metadata(fd, metadata) && (!staging->sparse || fsync(fd) == 0);
 }
 
 bool staging_commit(struct staging *staging, json_t *metadata, struct error *err)
@@ -155,6 +173,8 @@ bool staging_commit(struct staging *staging, json_t *metadata, struct error *err
         return path_error(err, "store the metadata of", staging->destination);
     if (!staging->temporary)
         return true;
+    if (!write_out(staging, err))
+        return false;
     if (!staging->keep_inode && rename(staging->temporary, staging->destination) == 0) {
         free(take_pointer(&staging->temporary));
         return true;

@@ -10,6 +10,7 @@ struct staging {
     char *destination; /* with links resolved */
     char *temporary;   /* NULL if the destination is written in place, as in /proc and /dev */
     bool keep_inode;
+    bool sparse; /* see sparse.h: the caller ends its request with sparse_write_out */
 };
 
 #define STAGING_INIT ((struct staging){.fd = -1})

@@ -11,6 +11,7 @@
 #include "common/base/text.h"
 #include "common/channel/sha256.h"
 #include "common/loop/task.h"
+#include "guest/agent/file/sparse.h"
 #include "guest/agent/system/identity.h"
 #include "guest/agent/system/machine.h"
 #include "guest/agent/system/network.h"
@@ -221,5 +222,5 @@ bool claim_apply(const Cube__AgentClaim *claim, struct error *err)
         log_warn("%s", failure.message);
         unlink(CLAIM_FILE); /* or a fork would go by its parent's token */
     }
-    return true;
+    return sparse_claim(claim->sparse_disk, err);
 }
