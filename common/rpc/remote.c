@@ -1,6 +1,7 @@
 #include "common/rpc/remote.h"
 
 #include <inttypes.h>
+#include <sys/socket.h>
 
 #include "common/base/alloc.h"
 #include "common/base/clock.h"
@@ -78,6 +79,10 @@ static bool take_reply(struct remote *remote, struct error *err)
 static void use_link(struct remote *remote, struct transport *link)
 {
     link_set_impatient(link, RPC_LINK_PATIENCE_MS * time_scale());
+    /* Or the kernel would go on sending a call after this process had died, and it could overtake
+     * those of the next. */
+    setsockopt(link->fd, SOL_SOCKET, SO_LINGER, &(struct linger){.l_onoff = 1},
+               sizeof(struct linger));
     remote->link = link;
     remote->links_made++;
     tell_calls(remote);

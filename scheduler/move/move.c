@@ -4,7 +4,6 @@
 #include "common/base/clock.h"
 #include "common/base/log.h"
 #include "common/base/text.h"
-#include "common/cluster/settings.h"
 #include "scheduler/node/registry.h"
 #include "scheduler/sandbox/lifecycle.h"
 #include "scheduler/sandbox/queue.h"
@@ -67,6 +66,7 @@ static bool save_owner(struct record *record, const char *node, struct error *er
 {
     Cube__Sandbox next = *record->sandbox;
     next.node = (char *)node;
+    next.resuming = false;
     next.saved = next.saved == SAVED(FROZEN) ? SAVED(FILES) : next.saved;
     return record_save(record, &next, err);
 }
@@ -80,11 +80,32 @@ static bool call_node(const struct record *record, const char *node, const char 
                      &(struct rpc_options){.timeout_ms = reply ? NODE_SLOW_CALL_MS : 0}, err);
 }
 
+/* ERROR_CONFLICT if it runs there. The node answers only after any resume that it has begun. */
+static bool check_stopped(const struct record *record, struct error *err)
+{
+    Cube__BundleRef ref = ref_of(record);
+    return node_call(record->sandbox->node, &cube__node_bundles__descriptor, "Find", &ref, NULL,
+                     &(struct rpc_options){.read_only = true}, err);
+}
+
+static bool save_resuming(struct record *record, bool resuming, struct error *err)
+{
+    Cube__Sandbox next = *record->sandbox;
+    next.resuming = resuming;
+    return record_save(record, &next, err);
+}
+
+bool move_settle(struct record *record, struct error *err)
+{
+    return !record->sandbox->resuming ||
+           (check_stopped(record, err) && save_resuming(record, false, err));
+}
+
 /* If the old node does not remove its copy now, its next heartbeat sees to that. */
 static bool hand_over(struct record *record, const char *node, struct error *err)
 {
     auto_free char *old = xstrdup(record->sandbox->node);
-    if (!save_owner(record, node, err))
+    if (!move_settle(record, err) || !save_owner(record, node, err))
         return false;
     if (*node)
         reserve(record);
@@ -126,16 +147,15 @@ struct placement_request move_request(const struct record *record)
     return request;
 }
 
-/* The only node that will do, on the heap, or NULL. A node that is still heard from is waited for
- * if it has frozen processes, or may be running the sandbox. */
+/* The only node that will do, on the heap, or NULL. One that has frozen processes is waited for
+ * while it is heard from, and one that may be running the sandbox for ever. */
 static char *tie_of(const struct record *record)
 {
     const Cube__Sandbox *sandbox = record->sandbox;
     char *node = volume_node_of_mounts(sandbox->spec);
     bool frozen = !sandbox->moving && sandbox->saved == SAVED(FROZEN);
-    bool waits = frozen || clock_monotonic_ms() < record->in_doubt_until;
-    if (!node && *sandbox->node &&
-        (!transfer_is_needed(sandbox->node) || (waits && node_is_heard(sandbox->node))))
+    bool waits = sandbox->resuming || (frozen && node_is_heard(sandbox->node));
+    if (!node && *sandbox->node && (waits || !transfer_is_needed(sandbox->node)))
         node = xstrdup(sandbox->node);
     return node;
 }
@@ -160,12 +180,17 @@ static bool resume(struct record *record, struct move_outcome *outcome, struct e
     return true;
 }
 
-/* A resume that failed may only have lost its reply. */
-static bool is_surely_stopped(const struct record *record)
+/* Stored before the node is asked, since the reply may be lost, or this process may. A node that
+ * has just died is found out first, or the sandbox would wait for it in vain. */
+static bool note_resuming(struct record *record, bool has_answered, struct error *err)
 {
-    Cube__BundleRef ref = ref_of(record);
-    return node_call(record->sandbox->node, &cube__node_bundles__descriptor, "Find", &ref, NULL,
-                     &(struct rpc_options){.read_only = true}, &(struct error){0});
+    if (record->sandbox->resuming)
+        return true;
+    if ((!has_answered && !check_stopped(record, err) && err->code != ERROR_CONFLICT) ||
+        !save_resuming(record, true, err))
+        return false;
+    reserve(record);
+    return true;
 }
 
 enum attempt {
@@ -188,14 +213,14 @@ static enum attempt start_on(struct record *record, const char *node, struct mov
         if (fetch && !relocate(record, node, err))
             return ATTEMPT_REFUSED;
         move_room_release(&room);
+        bool can_move = record->sandbox->in_store || transfer_is_needed(node);
+        if (can_move && !note_resuming(record, fetch, err))
+            return ATTEMPT_REFUSED;
         if (resume(record, outcome, err))
             return ATTEMPT_STARTED;
-        if ((!record->sandbox->in_store && !transfer_is_needed(node)) ||
-            !is_surely_stopped(record)) {
-            record->in_doubt_until =
-                deadline_after(cluster_settings()->silent_seconds * 1000 * time_scale());
+        if (!can_move || !move_settle(record, &(struct error){0}))
             return ATTEMPT_UNKNOWN;
-        }
+        reserve(record);
         /* The node's own copy is only a cache. */
         if (fetch || !record->sandbox->in_store ||
             (err->code != ERROR_NOT_FOUND && err->code != ERROR_CORRUPT))
@@ -235,6 +260,11 @@ bool move_start(struct record *record, const char *first, struct move_outcome *o
         tried[count++] = node;
         attempt = start_on(record, node, outcome, err);
     }
+    if (attempt != ATTEMPT_STARTED && record->sandbox->resuming)
+        return error_prefix(err,
+                            "it may be running on node %s, and starts nowhere else until that "
+                            "node is back or is removed",
+                            record->sandbox->node);
     if (attempt == ATTEMPT_STARTED || attempt == ATTEMPT_UNKNOWN || tie || !*origin)
         return attempt == ATTEMPT_STARTED;
     outcome->setback = *err;
@@ -295,7 +325,7 @@ bool move_finish(struct record *record, const char *first, struct move_outcome *
     if (started || !record->sandbox->in_store) {
         /* If it is in fact paused, the node's next heartbeat says so. */
         Cube__Sandbox next = *record->sandbox;
-        next.moving = next.in_store = false;
+        next.moving = next.in_store = next.resuming = false;
         next.saved = SAVED(NONE);
         next.saved_bytes = 0;
         recorded = record_save(record, &next, &failure);

@@ -21,6 +21,10 @@ bool move_release(struct record *record, struct error *err);
 /* The same, and has the node remove its copy. */
 bool move_evict(struct record *record, struct error *err);
 
+/* Ends the doubt that a resume with no clear answer has left, if the node says that it is stopped.
+ */
+bool move_settle(struct record *record, struct error *err);
+
 /* The CPU features that its memory relies on, were it saved now. */
 uint64_t move_cpu_features(const Cube__Sandbox *sandbox);
 /* Fills in what a pause has kept, and whether the store has been sent that. */
@@ -36,7 +40,8 @@ struct move_outcome {
 };
 
 /* Has a node run a sandbox that is paused: `first` unless that is NULL, or else the best that will
- * take it, or in the end the one that it was on. Of the record it changes only the owner. */
+ * take it, or in the end the one that it was on. Of the record it changes only the owner and
+ * `resuming`, which whoever stores that it runs must clear. */
 bool move_start(struct record *record, const char *first, struct move_outcome *outcome,
                 struct error *err);
 

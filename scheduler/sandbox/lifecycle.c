@@ -92,7 +92,7 @@ static bool save_resumed(struct record *record, int64_t timeout_ms,
     Cube__Sandbox next = *record->sandbox;
     next.state = CUBE__SANDBOX_STATE__SANDBOX_STATE_RUNNING;
     next.restored = restored;
-    next.in_store = next.moving = false;
+    next.in_store = next.moving = next.resuming = false;
     next.saved = CUBE__SAVED_STATE__SAVED_STATE_NONE;
     next.saved_bytes = 0;
     next.delete_at = 0;

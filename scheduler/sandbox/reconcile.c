@@ -45,7 +45,7 @@ static bool states_agree(const struct record *record, const Cube__NodeSandbox *a
 
 static bool agrees(const struct record *record, const Cube__NodeSandbox *actual)
 {
-    return !record->sandbox->lost && states_agree(record, actual);
+    return !record->sandbox->lost && !record->sandbox->resuming && states_agree(record, actual);
 }
 
 static const struct record *record_on_node(const char *id, const char *node)
@@ -85,7 +85,8 @@ struct repair {
 static bool adopt(struct record *record, const Cube__NodeSandbox *actual, struct error *err)
 {
     return (!record->sandbox->lost || lost_clear(record, err)) &&
-           (states_agree(record, actual) || lifecycle_adopt(record, actual, err));
+           (states_agree(record, actual) || lifecycle_adopt(record, actual, err)) &&
+           move_settle(record, err);
 }
 
 static bool give_up(struct record *record, const Cube__NodeReport *heartbeat, struct error *err)

@@ -11,8 +11,6 @@ struct record {
     Cube__Sandbox *sandbox; /* replaced by record_save, so take it again after a wait */
     struct task_mutex lock;
     bool removed;
-    /* A resume lost its reply: until this deadline its node may yet report it running. */
-    int64_t in_doubt_until;
     uint64_t revision; /* record_revision() when it was last saved or loaded */
     /* For the meter: when its node last said that it ran, the event of a commit in progress that
      * ends its run, and what record_note_lost was given. */
