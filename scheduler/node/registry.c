@@ -17,6 +17,7 @@ enum {
     NODES_MAX = 4096,
     NODE_ID_MAX = 64,
     INFO_SIZE_MAX = 64 << 10,
+    LISTENING_TICK_MS = 500,
 };
 
 /* Never freed. */
@@ -47,9 +48,31 @@ static struct table nodes, forgotten;
 static struct listener *listeners;
 static size_t listener_count;
 
+/* Silence is measured on a clock that stops while this process does. Otherwise a stall of the
+ * scheduler would be taken for the loss of every node. */
+static struct {
+    int64_t ms, ticked_at;
+} listened;
+
+static int64_t listening_ms(void)
+{
+    int64_t longest = time_scale() * 2 * LISTENING_TICK_MS;
+    return listened.ms + MIN(clock_monotonic_ms() - listened.ticked_at, longest);
+}
+
+static void keep_listening(void *unused)
+{
+    (void)unused;
+    for (;;) {
+        listened.ms = listening_ms();
+        listened.ticked_at = clock_monotonic_ms();
+        task_sleep(LISTENING_TICK_MS);
+    }
+}
+
 static bool silent_for(const struct node *node, int64_t seconds)
 {
-    return clock_monotonic_ms() - node->heard_at > seconds * 1000 * time_scale();
+    return listening_ms() - node->heard_at > seconds * 1000 * time_scale();
 }
 
 static bool is_silent(const struct node *node)
@@ -94,7 +117,7 @@ static struct node *remember(const Cube__NodeInfo *info, struct error *err)
         node->client = client;
     message_free(node->info);
     node->info = message_copy(info);
-    node->heard_at = clock_monotonic_ms();
+    node->heard_at = listening_ms();
     rpc_client_free(old);
     return node;
 }
@@ -163,7 +186,7 @@ bool node_heard(const struct peer *caller, const Cube__NodeReport *report, struc
     struct node *node = table_get(&nodes, info->node_id);
     if (node && node->registered && !is_silent(node) &&
         text_equal(node->info->incarnation, info->incarnation)) {
-        node->heard_at = clock_monotonic_ms();
+        node->heard_at = listening_ms();
         return true;
     }
     if (!node && nodes.count >= NODES_MAX)
@@ -322,7 +345,7 @@ bool node_call(const char *id, const ProtobufCServiceDescriptor *service, const 
         return error_set(err, ERROR_UNAVAILABLE, "node %s has not registered", id);
     if (is_lost(node) || (is_silent(node) && !rpc_client_connected(node->client)))
         return error_set(err, ERROR_UNAVAILABLE, "node %s has been silent for %jd seconds", id,
-                         (intmax_t)(clock_monotonic_ms() - node->heard_at) / 1000);
+                         (intmax_t)(listening_ms() - node->heard_at) / 1000);
     return rpc_call(node->client, service, method, request, reply, options, err);
 }
 
@@ -393,6 +416,7 @@ Cube__NodeStatusList *registry_describe(void)
 bool registry_start(struct rpc_server *server, struct error *err)
 {
     (void)server;
+    task_start(keep_listening, NULL);
     if (!store_migrate("node", schema, ARRAY_SIZE(schema), err) || !history_start(err))
         return false;
     auto_rows struct store_rows rows = store_read(SQL("SELECT info, held FROM nodes"));
