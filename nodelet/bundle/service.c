@@ -19,15 +19,12 @@
 
 enum {
     DELIVERY_ID_MAX = 64,
-    /* By then the scheduler that began it must have died. */
-    DELIVERY_IDLE_MS = 60 * 60 * 1000,
     STORE_TIMEOUT_MS = 30000,
 };
 
 struct delivery {
     char *id;
     char *folder; /* in HOME/node/scratch, which a new nodelet empties */
-    int64_t used_at;
 };
 
 static struct table deliveries;
@@ -55,7 +52,6 @@ static struct delivery *delivery_of(const char *id, struct error *err)
         delivery->folder = paths_in_home("node/scratch/delivery-%s", id);
         table_put(&deliveries, id, delivery);
     }
-    delivery->used_at = clock_monotonic_ms();
     return delivery;
 }
 
@@ -257,11 +253,10 @@ static bool serve_find(struct rpc_call *call, const void *ref, void *context, st
 static bool serve_list(struct rpc_call *call, const void *request, void *context, struct error *err)
 {
     (void)request, (void)context, (void)err;
-    struct delivery *delivery;
-    table_foreach (delivery, &deliveries)
-        if (clock_monotonic_ms() - delivery->used_at > DELIVERY_IDLE_MS)
-            delivery_end(delivery);
     auto_message Cube__BundleCopies *list = bundle_list();
+    const struct delivery *delivery;
+    table_foreach (delivery, &deliveries)
+        array_append(list->delivery_ids, list->n_delivery_ids, xstrdup(delivery->id));
     return rpc_reply(call, list);
 }
 

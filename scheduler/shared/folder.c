@@ -1,4 +1,5 @@
 /* Objects as files of a folder that only the scheduler opens. */
+#include <fcntl.h>
 #include <libgen.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -8,6 +9,7 @@
 #include "common/bundle/manifest.h"
 #include "common/config/paths.h"
 #include "common/loop/task.h"
+#include "scheduler/shared/claim.h"
 #include "scheduler/shared/objects.h"
 
 static char *root;
@@ -44,11 +46,25 @@ static bool check_root(struct error *err)
     return objects_are_default() || access(root, X_OK) == 0 || error_from_errno(err, "open it");
 }
 
+/* One name for each object, so that what a crash leaves goes with its next write or its removal. */
+static char *partial_path(const struct job *job)
+{
+    return xasprintf("%s.partial", job->path);
+}
+
 static bool put_work(void *argument, struct error *err)
 {
     const struct job *job = argument;
-    return check_root(err) && make_parent(job->path, err) &&
-           file_replace(job->path, job->object.data, job->object.len, 0600, err);
+    if (!check_root(err) || !make_parent(job->path, err))
+        return false;
+    auto_free char *partial = partial_path(job);
+    auto_close int fd = open(partial, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    if (fd >= 0 && file_write_all(fd, job->object.data, job->object.len) && fsync(fd) == 0 &&
+        rename(partial, job->path) == 0)
+        return file_sync(dirname(partial), err);
+    error_format_errno(err, "write %s", job->path);
+    unlink(partial);
+    return false;
 }
 
 static bool find_work(void *argument, struct error *err)
@@ -72,6 +88,8 @@ static bool get_work(void *argument, struct error *err)
 static bool remove_work(void *argument, struct error *err)
 {
     const struct job *job = argument;
+    auto_free char *partial = partial_path(job);
+    unlink(partial);
     return check_root(err) && (unlink(job->path) == 0 || errno == ENOENT ||
                                error_from_errno(err, "remove %s", job->path));
 }
@@ -89,6 +107,7 @@ static bool run(bool (*work)(void *argument, struct error *err), const char *key
 
 static bool put(const char *key, ProtobufCBinaryData object, struct error *err)
 {
+    auto_claim struct claim *turn = claim_take("object", key);
     return run(put_work, key, &(struct job){.object = object}, err);
 }
 

@@ -235,6 +235,7 @@ static bool deliver_bundle(const Cube__BundleRef *ref, const char *node, struct 
 {
     char id[DELIVERY_ID_SIZE];
     random_id(id, sizeof id);
+    auto_claim struct claim *under_way = claim_take("delivery", id);
     struct transfer transfer = {ref, node, CUBE__DELIVERY__INIT, .step = deliver_chunk};
     transfer.delivery.id = id;
     transfer.delivery.bundle = (Cube__BundleRef *)ref;
@@ -247,6 +248,16 @@ static bool deliver_bundle(const Cube__BundleRef *ref, const char *node, struct 
     if (bundle && node_is_ready(node))
         call(&transfer, "Abandon", &transfer.delivery, NULL, 0, &(struct error){0});
     return explain(ref, "fetch", err);
+}
+
+void transfer_abandon_strays(const char *node, const Cube__BundleCopies *list)
+{
+    for (size_t i = 0; i < list->n_delivery_ids; i++) {
+        Cube__Delivery stray = CUBE__DELIVERY__INIT;
+        stray.id = list->delivery_ids[i];
+        if (!claim_is_taken("delivery", stray.id))
+            call(&(struct transfer){.node = node}, "Abandon", &stray, NULL, 0, &(struct error){0});
+    }
 }
 
 bool transfer_deliver(const Cube__BundleRef *ref, const char *home, const char *node,

@@ -16,3 +16,5 @@ bool transfer_secure(const Cube__BundleRef *ref, const char *node, struct error 
  * is first sent from `home`, which may be ""; failing that, it is ERROR_CORRUPT. */
 bool transfer_deliver(const Cube__BundleRef *ref, const char *home, const char *node,
                       struct error *err);
+/* Has the node discard what it lists of deliveries that a crash or a lost link has cut short. */
+void transfer_abandon_strays(const char *node, const Cube__BundleCopies *list);

@@ -155,6 +155,7 @@ static void trim(void *argument)
         log_debug("list the copies on node %s: %s", node, err.message);
         return;
     }
+    transfer_abandon_strays(node, list);
     uint64_t total = 0, budget = (uint64_t)objects_settings()->node_cache;
     for (size_t i = 0; i < list->n_copies; i++)
         total += list->copies[i]->bytes;

@@ -90,14 +90,26 @@ static bool serve_authenticate(struct rpc_call *call, const void *message, void 
     return rpc_reply(call, &caller);
 }
 
+/* A call that is sent again after a restart replaces the key whose secret nobody was told. */
+static char *id_for_call(const struct rpc_call *call, const char *team, char id[KEY_ID_SIZE])
+{
+    random_id(id, KEY_ID_SIZE);
+    if (*rpc_idempotency_key(call)) {
+        auto_free char *name = xasprintf("%s %s", team, rpc_idempotency_key(call));
+        char digest[DIGEST_TEXT_SIZE];
+        digest_text(digest, name, strlen(name));
+        text_format(id, KEY_ID_SIZE, "k%.*s", KEY_ID_SIZE - 2, digest);
+    }
+    return id;
+}
+
 static bool serve_create(struct rpc_call *call, const void *message, void *context,
                          struct error *err)
 {
     (void)context;
     Cube__ApiKey key = *(const Cube__ApiKey *)message;
     char id[KEY_ID_SIZE], secret[KEY_SIZE];
-    random_id(id, sizeof id);
-    key.id = id;
+    key.id = id_for_call(call, key.team, id);
     return team_find(key.team, err) && issue(&key, secret, err) && rpc_reply(call, &key);
 }
 

@@ -80,7 +80,9 @@ static bool serve_create(struct rpc_call *call, const void *message, void *conte
         return error_set(err, ERROR_QUOTA, "team %s has its quota of %d webhooks", webhook.team,
                          WEBHOOKS_PER_TEAM);
     char id[UUID_TEXT_SIZE];
-    webhook.id = event_uuid(rpc_idempotency_key(call), clock_wall_ns(), id);
+    /* A call that is sent again after a restart finds the same id, and makes no second one. */
+    auto_free char *name = xasprintf("%s %s", webhook.team, rpc_idempotency_key(call));
+    webhook.id = event_uuid(name, *rpc_idempotency_key(call) ? 0 : clock_wall_ns(), id);
     webhook.created_at = clock_wall_ms();
     return save(&webhook, webhook.secret, err) && rpc_reply(call, &webhook);
 }
