@@ -173,7 +173,10 @@ static uint64_t lower_limit(uint64_t a, uint64_t b)
     return a && b ? MIN(a, b) : a | b;
 }
 
-bool port_bind(struct port *port, const Cube__SwitchBind *binding, struct error *err)
+/* One that is `stored` already is not written again, so that a restart needs no room on the disk.
+ */
+static bool apply(struct port *port, const Cube__SwitchBind *binding, bool stored,
+                  struct error *err)
 {
     const char *team = text_empty(binding->team) ? "_node" : binding->team;
     if (!text_is_name(binding->sandbox_id, PORT_NAME_SIZE - 1) ||
@@ -184,7 +187,7 @@ bool port_bind(struct port *port, const Cube__SwitchBind *binding, struct error 
     uint32_t word;
     if (!policy || !rules_add(policy, &word, err))
         return false;
-    if (!store(port, binding, err)) {
+    if (!stored && !store(port, binding, err)) {
         rules_remove(policy, word);
         return false;
     }
@@ -202,6 +205,11 @@ bool port_bind(struct port *port, const Cube__SwitchBind *binding, struct error 
     text_copy(port->sandbox, sizeof(port->sandbox), binding->sandbox_id);
     text_copy(port->team, sizeof(port->team), team);
     return true;
+}
+
+bool port_bind(struct port *port, const Cube__SwitchBind *binding, struct error *err)
+{
+    return apply(port, binding, false, err);
 }
 
 static void close_slot(uint32_t slot)
@@ -265,17 +273,19 @@ static bool each_stored(bool (*visit)(const char *machine, struct error *err), s
 
 static bool restore(const char *machine, struct error *err)
 {
+    auto_free char *path = paths_in_home(FOLDER "/%s", machine);
+    if (strstr(machine, ".tmp-")) /* a write that a crash cut short */
+        return tree_remove(path, err);
     struct link link;
     auto_message Cube__SwitchPort *stored = load(machine, &link, err);
     if (!stored)
         return false;
-    auto_free char *path = paths_in_home(FOLDER "/%s", machine);
     if (!link_exists(&link) || !text_equal(link.name + strlen(LINK_PREFIX), machine))
         return tree_remove(path, err);
     datapath.state->last_id = MAX(datapath.state->last_id, stored->serial);
     last_slot = MAX(last_slot, stored->slot);
     struct port *port = enter(machine, &link, stored->slot, stored->serial, err);
-    return port && (!stored->binding || port_bind(port, stored->binding, err)) &&
+    return port && (!stored->binding || apply(port, stored->binding, true, err)) &&
            datapath_attach_guest(link.ifindex, err);
 }
 
