@@ -89,8 +89,9 @@ class Link:
     def _ask(self, request):
         return decode(self.exchange({1: 1, 2: request}).get(3, b""))
 
-    def call(self, method, body=None):
-        return self._body_of(self._ask({1: f"cube.{method}", 2: body or {}, 5: scaled(60_000)}))
+    def call(self, method, body=None, idempotency_key=""):
+        request = {1: f"cube.{method}", 2: body or {}, 4: idempotency_key, 5: scaled(60_000)}
+        return self._body_of(self._ask(request))
 
 
 class LocalLink(Link):
