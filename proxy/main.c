@@ -2,6 +2,7 @@
 #include "common/cluster/settings.h"
 #include "common/config/config.h"
 #include "common/http/secure.h"
+#include "common/http/settings.h"
 #include "common/http/tcp.h"
 #include "common/loop/daemon.h"
 #include "common/metrics/endpoint.h"
@@ -12,7 +13,8 @@
 
 static struct settings {
     const char *listen, *listen_tls;
-    int64_t max_connections, kept_connections;
+    struct http_settings http;
+    int64_t kept_connections;
     struct relay relay;
 } settings;
 
@@ -33,8 +35,9 @@ static bool configure(struct error *err)
          .check = check_optional_address},
         {"listen_tls", CONFIG_TEXT, offsetof(struct settings, listen_tls), "127.0.0.1:8473",
          .check = check_optional_address},
-        {"max_connections", CONFIG_INT, offsetof(struct settings, max_connections), "8192",
-         .min = 1, .max = 1000000},
+        /* A client may leave a command's output unread for long. TCP's keep-alive finds one that
+         * has vanished, and a stream ends with its sandbox. */
+        HTTP_SETTINGS_KEYS(offsetof(struct settings, http), "86400"),
         {"kept_connections", CONFIG_INT, offsetof(struct settings, kept_connections), "2048",
          .min = 0, .max = 1000000},
         {"max_sandbox_requests", CONFIG_INT, offsetof(struct settings, relay.max_requests), "1024",
@@ -65,17 +68,14 @@ static bool handle_and_count(struct http_exchange *exchange, void *context, stru
     active_count--;
     int status = http_status(exchange);
     if (status == 0)
-        status = ok ? 204 : error_http_status(err->code);
+        status = ok ? 204 : http_failure_status(exchange, err);
     metric_add(&requests, 1, LABELS(classes[MIN(MAX(status / 100, 1), 5) - 1]));
     return ok;
 }
 
 static bool start(struct error *err)
 {
-    /* A client may leave a command's output unread for as long as it likes. TCP's keep-alive finds
-     * one that has vanished, and a stream ends with its sandbox. */
-    struct http_limits limits = {.connections = (size_t)settings.max_connections,
-                                 .stall_timeout_ms = (int64_t)24 * 3600 * 1000};
+    struct http_limits limits = http_settings_limits(&settings.http);
     static struct http_server *server;
     metrics_on_scrape(collect);
     upstream_set_limit((size_t)settings.kept_connections);

@@ -183,12 +183,12 @@ static bool get_diff(struct api_request *request, struct error *err)
 
 static const struct api_route routes[] = {
     {"POST", "/sandboxes/{sandboxID}/snapshots", API_WRITE, API_JSON, create_snapshot},
-    {"GET", "/snapshots", API_READ, API_NO_BODY, list_snapshots},
+    {"GET", "/snapshots", API_READ, API_LIST, list_snapshots},
     {"DELETE", "/snapshots/{snapshotID}", API_WRITE, API_NO_BODY, delete_snapshot},
     {"POST", "/sandboxes/{sandboxID}/fork", API_WRITE, API_JSON, fork_sandbox},
     {"POST", "/sandboxes/{sandboxID}/rollback", API_WRITE, API_JSON, roll_back},
-    {"GET", "/sandboxes/{sandboxID}/history", API_READ, API_NO_BODY, get_history},
-    {"GET", "/sandboxes/{sandboxID}/diff", API_WRITE, API_NO_BODY, get_diff},
+    {"GET", "/sandboxes/{sandboxID}/history", API_READ, API_LIST, get_history},
+    {"GET", "/sandboxes/{sandboxID}/diff", API_WRITE, API_LIST, get_diff},
 };
 
 void checkpoint_routes_add(void)

@@ -55,8 +55,8 @@ static bool list_events(struct api_request *request, struct error *err)
 }
 
 static const struct api_route routes[] = {
-    {"GET", "/events/sandboxes", API_READ, API_NO_BODY, list_events},
-    {"GET", "/events/sandboxes/{sandboxID}", API_READ, API_NO_BODY, list_events},
+    {"GET", "/events/sandboxes", API_READ, API_LIST, list_events},
+    {"GET", "/events/sandboxes/{sandboxID}", API_READ, API_LIST, list_events},
 };
 
 void event_routes_add(void)

@@ -146,7 +146,7 @@ static const struct api_route routes[] = {
     {"GET", "/events/webhooks/{webhookID}", API_WRITE, API_NO_BODY, get_webhook},
     {"PATCH", "/events/webhooks/{webhookID}", API_WRITE, API_JSON, update_webhook},
     {"DELETE", "/events/webhooks/{webhookID}", API_WRITE, API_NO_BODY, delete_webhook},
-    {"GET", "/events/webhooks/{webhookID}/attempts", API_WRITE, API_NO_BODY, list_attempts},
+    {"GET", "/events/webhooks/{webhookID}/attempts", API_WRITE, API_LIST, list_attempts},
 };
 
 void webhook_routes_add(void)

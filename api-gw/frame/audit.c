@@ -1,11 +1,11 @@
 #include "api-gw/frame/audit.h"
 
 #include "api-gw/frame/auth.h"
-#include "api-gw/frame/rate.h"
 #include "common/base/alloc.h"
 #include "common/base/clock.h"
 #include "common/base/log.h"
 #include "common/base/random.h"
+#include "common/base/rate.h"
 #include "common/base/table.h"
 #include "common/base/text.h"
 #include "common/metrics/metric.h"

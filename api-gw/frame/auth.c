@@ -2,9 +2,9 @@
 
 #include <strings.h>
 
-#include "api-gw/frame/rate.h"
 #include "common/base/alloc.h"
 #include "common/base/clock.h"
+#include "common/base/rate.h"
 #include "common/base/table.h"
 #include "common/base/text.h"
 #include "common/tls/digest.h"
@@ -27,7 +27,13 @@ static const char *const needs[] = {
     [API_OPERATOR] = "an admin key of the team default",
 };
 
-static struct table known_keys, team_rates;
+struct team_load {
+    struct rate rate;
+    size_t requests;
+};
+
+static struct table known_keys, team_loads;
+static size_t team_requests_max = SIZE_MAX;
 static uint64_t generation;
 
 void auth_forget(void)
@@ -86,14 +92,32 @@ static bool look_up(char *digest, struct known_key *key, struct error *err)
     return true;
 }
 
-static bool within_rate(const struct known_key *key)
+static bool enter(const struct known_key *key, struct error *err)
 {
-    struct rate *rate = table_get(&team_rates, key->identity.team);
-    if (!rate) {
-        rate = xnew(struct rate);
-        table_put(&team_rates, key->identity.team, rate);
+    const char *team = key->identity.team;
+    struct team_load *load = table_get(&team_loads, team);
+    if (!load) {
+        load = xnew(struct team_load);
+        table_put(&team_loads, team, load);
     }
-    return rate_take(rate, key->requests_per_second, clock_monotonic_ns());
+    if (load->requests >= team_requests_max)
+        return error_set(err, ERROR_QUOTA, "team %s already has %zu requests in progress", team,
+                         load->requests);
+    if (!rate_take(&load->rate, key->requests_per_second, clock_monotonic_ns()))
+        return error_set(err, ERROR_QUOTA, "team %s has a quota of %jd requests a second", team,
+                         (intmax_t)key->requests_per_second);
+    load->requests++;
+    return true;
+}
+
+void auth_leave(const struct identity *caller)
+{
+    ((struct team_load *)table_get(&team_loads, caller->team))->requests--;
+}
+
+void auth_limit_teams(size_t requests)
+{
+    team_requests_max = requests;
 }
 
 bool auth_admit(struct http_exchange *exchange, enum api_access needed, struct identity *caller,
@@ -110,10 +134,5 @@ bool auth_admit(struct http_exchange *exchange, enum api_access needed, struct i
     *caller = key.identity;
     if (key.identity.access < needed)
         return error_set(err, ERROR_FORBIDDEN, "this needs %s", needs[needed]);
-    if (!within_rate(&key)) {
-        http_set_header(exchange, "Retry-After", "1");
-        return error_set(err, ERROR_QUOTA, "team %s has a quota of %jd requests a second",
-                         key.identity.team, (intmax_t)key.requests_per_second);
-    }
-    return true;
+    return enter(&key, err);
 }

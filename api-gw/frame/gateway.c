@@ -1,17 +1,20 @@
 #include "api-gw/frame/gateway.h"
 
+#include "api-gw/frame/auth.h"
 #include "api-gw/frame/route.h"
 #include "common/base/log.h"
 #include "common/base/text.h"
 #include "common/cluster/member.h"
 #include "common/config/config.h"
 #include "common/http/secure.h"
+#include "common/http/settings.h"
 #include "common/http/tcp.h"
 
 #define OFF "off"
 
 static struct settings {
     const char *listen, *listen_tls, *domain;
+    struct http_settings http;
 } settings;
 
 static struct http_server *server;
@@ -35,6 +38,7 @@ static const struct config_key keys[] = {
      .check = check_listen},
     {"domain", CONFIG_TEXT, offsetof(struct settings, domain), "cubicle.localhost:8473",
      .check = check_domain},
+    HTTP_SETTINGS_KEYS(offsetof(struct settings, http), "300"),
 };
 
 bool gateway_configure(struct error *err)
@@ -64,7 +68,9 @@ bool gateway_start(http_handler *serve, struct error *err)
 {
     if (!member_start(PEER_GATEWAY, PEER_CONTROL, err))
         return false;
-    server = http_server_new(serve, NULL, NULL);
+    struct http_limits limits = http_settings_limits(&settings.http);
+    auth_limit_teams((limits.requests + 1) / 2);
+    server = http_server_new(serve, NULL, &limits);
     return (text_equal(settings.listen, OFF) || listen_plain(settings.listen, err)) &&
            (text_equal(settings.listen_tls, OFF) ||
             http_server_listen_home_tls(server, settings.listen_tls, err));

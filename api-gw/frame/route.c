@@ -6,12 +6,24 @@
 #include "common/base/clock.h"
 #include "common/base/log.h"
 #include "common/base/random.h"
+#include "common/base/rate.h"
 #include "common/base/text.h"
 #include "common/http/router.h"
+#include "common/loop/slots.h"
 #include "common/metrics/metric.h"
+
+enum {
+    LISTS_AT_ONCE = 32,
+    LIST_WAIT_MS = 20000,
+    /* As text, and in the message that it was made from. */
+    REPLY_COPIES = 2,
+    /* An overloaded gateway must not fill the disk too. */
+    WARNINGS_A_SECOND = 20,
+};
 
 static const struct api_route **routes;
 static size_t route_count;
+static struct slots lists = {.limit = LISTS_AT_ONCE};
 
 void api_add_routes(const struct api_route *added, size_t count)
 {
@@ -51,39 +63,42 @@ static const struct api_route *find_route(struct http_exchange *exchange, char *
     return best && http_match(exchange, best->path) ? best : NULL;
 }
 
-static size_t count_values(json_t *value)
+static void give_slot_back(struct api_request *request)
 {
-    size_t count = 1;
-    for (size_t i = 0; i < json_array_size(value); i++)
-        count += count_values(json_array_get(value, i));
-    const char *key;
-    json_t *member;
-    json_object_foreach (value, key, member)
-        count += count_values(member);
-    return count;
+    if (request->has_slot)
+        slots_give_back(&lists, request->team);
+    request->has_slot = false;
 }
 
-bool api_check_values(json_t *body, struct error *err)
+static bool handle(struct api_request *request, struct error *err)
 {
-    return count_values(body) <= API_VALUES_MAX ||
-           error_set(err, ERROR_TOO_LARGE, "the body has more than %d JSON values", API_VALUES_MAX);
+    const struct api_route *route = request->route;
+    if (route->body == API_JSON) {
+        request->body = http_read_json(request->http, API_BODY_MAX, err);
+        if (!request->body)
+            return false;
+        if (!json_is_object(request->body))
+            return error_set(err, ERROR_INVALID, "the body must be a JSON object");
+    }
+    if (route->body == API_LIST &&
+        !(request->has_slot = slots_take(&lists, request->team, LIST_WAIT_MS * time_scale())))
+        return error_set(err, ERROR_UNAVAILABLE, "too many lists are being asked for");
+    bool handled = route->handle(request, err);
+    give_slot_back(request);
+    return handled;
 }
 
 static bool admit_and_handle(struct api_request *request, struct identity *caller,
                              struct error *err)
 {
-    const struct api_route *route = request->route;
-    if (route->access != API_PUBLIC && !auth_admit(request->http, route->access, caller, err))
+    if (request->route->access == API_PUBLIC)
+        return handle(request, err);
+    if (!auth_admit(request->http, request->route->access, caller, err))
         return false;
     request->access = caller->access;
-    if (route->body == API_JSON) {
-        request->body = http_read_json(request->http, API_BODY_MAX, err);
-        if (!request->body || !api_check_values(request->body, err))
-            return false;
-        if (!json_is_object(request->body))
-            return error_set(err, ERROR_INVALID, "the body must be a JSON object");
-    }
-    return route->handle(request, err);
+    bool handled = handle(request, err);
+    auth_leave(caller);
+    return handled;
 }
 
 static void count(const struct api_route *route, int status, int64_t began_ns)
@@ -105,7 +120,7 @@ static bool run_route(const struct api_route *route, struct http_exchange *excha
     struct api_request request = {
         .http = exchange, .team = caller.team, .route = route, .caller = &caller};
     bool ok = admit_and_handle(&request, &caller, err);
-    int status = ok ? http_status(exchange) : error_http_status(err->code);
+    int status = ok ? http_status(exchange) : http_failure_status(exchange, err);
     status = status ? status : 204;
     audit_answer(&request, status, NULL, ok ? NULL : err->message);
     count(route, status, began);
@@ -140,12 +155,13 @@ bool api_serve(struct http_exchange *exchange, void *context, struct error *err)
     const struct http_request *request = http_request(exchange);
     int64_t began = clock_monotonic_ms();
     bool ok = dispatch(exchange, err);
-    int status = ok ? http_status(exchange) : error_http_status(err->code);
-    if (!ok && err->code == ERROR_UNAVAILABLE)
-        http_set_header(exchange, "Retry-After", "1");
-    log_write(!ok && status >= 500 ? LOG_LEVEL_WARN : LOG_LEVEL_DEBUG,
-              "%s %.200s: %d in %jd ms%s%s", request->method, request->path, status,
-              (intmax_t)(clock_monotonic_ms() - began), ok ? "" : ": ", ok ? "" : err->message);
+    int status = ok ? http_status(exchange) : http_failure_status(exchange, err);
+    static struct rate warnings;
+    bool notable = !ok && status >= 500 &&
+                   (status != 503 || rate_take(&warnings, WARNINGS_A_SECOND, clock_monotonic_ns()));
+    log_write(notable ? LOG_LEVEL_WARN : LOG_LEVEL_DEBUG, "%s %.200s: %d in %jd ms%s%s",
+              request->method, request->path, status, (intmax_t)(clock_monotonic_ms() - began),
+              ok ? "" : ": ", ok ? "" : err->message);
     return ok;
 }
 
@@ -181,13 +197,21 @@ void api_reply_header(struct api_request *request, const char *name, const char 
 bool api_reply(struct api_request *request, int status, json_t *body)
 {
     audit_answer(request, status, body, NULL);
-    /* The work is done whether or not the client is still there to hear of it. */
+    auto_free char *text = body ? json_dumps(body, JSON_COMPACT | JSON_ENCODE_ANY) : NULL;
+    size_t size = text ? strlen(text) : 0;
     struct error err;
-    if (body)
-        http_reply_json(request->http, status, body, &err);
-    else
-        http_reply(request->http, status, NULL, "", 0, &err);
+    bool unwritable = body && !text;
     json_decref(body);
+    give_slot_back(request);
+    /* The work is done whether or not the client is still there to hear of it. */
+    if (unwritable)
+        http_reply_error(request->http, 500, "the reply cannot be written as JSON", NULL);
+    else if (!http_reserve(request->http, size * REPLY_COPIES, &err) &&
+             text_equal(http_request(request->http)->method, "GET"))
+        http_reply_error(request->http, 503, err.message, NULL);
+    else
+        http_reply(request->http, status, text ? "application/json" : NULL, text ? text : "", size,
+                   NULL);
     return true;
 }
 

@@ -17,14 +17,13 @@ enum api_access {
 
 enum api_body {
     API_NO_BODY,
+    API_LIST,   /* none, and the reply can be long, so few are made at once */
     API_JSON,   /* an object of at most API_BODY_MAX bytes; an absent body is {} */
     API_STREAM, /* the handler reads request->http itself */
 };
 
 enum {
     API_BODY_MAX = 1 << 20,
-    /* Each takes some forty times its shortest text, for as long as its request lasts. */
-    API_VALUES_MAX = 65536,
 };
 
 struct api_request {
@@ -34,6 +33,7 @@ struct api_request {
     json_t *body;           /* for API_JSON; owned by the frame */
     const struct api_route *route;
     const struct identity *caller;
+    bool has_slot; /* among the lists that are being made */
     /* A handler may set the first two before it replies. Both are borrowed. */
     struct {
         const char *team;     /* whose log the call goes in, if not the caller's */
@@ -71,7 +71,8 @@ bool api_query_int(const struct api_request *request, const char *name, int64_t 
 
 /* Adds a header to the reply that follows. */
 void api_reply_header(struct api_request *request, const char *name, const char *value);
-/* Sends the reply and releases `body`, which may be NULL. Always true. */
+/* Sends the reply and releases `body`, which may be NULL. A GET gets 503 instead if the gateway has
+ * no memory in which to hold it. Always true. */
 bool api_reply(struct api_request *request, int status, json_t *body);
 /* E2B's error object. */
 json_t *api_error_json(const struct error *err);
@@ -83,6 +84,3 @@ json_t *api_error_json(const struct error *err);
 /* rpc_call on the scheduler. */
 bool api_call(const ProtobufCServiceDescriptor *service, const char *method, const void *message,
               void *reply, const struct rpc_options *options, struct error *err);
-
-/* For a route that parses its own body: ERROR_TOO_LARGE if it has over API_VALUES_MAX values. */
-bool api_check_values(json_t *body, struct error *err);

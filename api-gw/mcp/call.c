@@ -46,7 +46,7 @@ static void describe_refusal(struct http_client *client, int status, struct erro
 {
     enum error_code code = status == 503 ? ERROR_UNAVAILABLE : ERROR_INVALID;
     auto_free char *text = http_client_read_all(client, REFUSAL_MAX, NULL, NULL);
-    auto_json json_t *body = text ? json_loads(text, 0, NULL) : NULL;
+    auto_json json_t *body = text ? parse_bounded(text, 0, NULL) : NULL;
     const char *message = body ? json_get_text(body, "message") : text;
     error_format(err, code, "%s (HTTP %d)", text_empty(message) ? "refused" : message, status);
 }

@@ -12,7 +12,7 @@ enum {
 
 struct call {
     /* The request that brought it, for the key. */
-    const struct http_exchange *exchange;
+    struct http_exchange *exchange;
     json_t *arguments; /* checked against the tool's parameters */
     struct output output;
     /* What the API said of the sandbox, after call_connect. */

@@ -2,7 +2,6 @@
 
 #include "api-gw/frame/audit.h"
 #include "api-gw/frame/route.h"
-#include "api-gw/mcp/parse.h"
 #include "api-gw/mcp/protocol.h"
 #include "api-gw/mcp/settings.h"
 #include "common/base/alloc.h"
@@ -204,16 +203,14 @@ static bool serve_post(struct post *post, struct error *err)
     auto_free char *text = http_read_all(request->http, MESSAGE_MAX, &size, err);
     if (!text)
         return false;
-    if (parse_weight(text, size) > 2 * (size_t)API_VALUES_MAX)
-        return error_set(err, ERROR_TOO_LARGE, "the body has more than %d JSON values",
-                         API_VALUES_MAX);
+    if (!http_admit_json(request->http, text, size, err))
+        return err->code == ERROR_INVALID &&
+               api_reply(request, 400, protocol_error(NULL, RPC_PARSE_ERROR, err->message));
     json_error_t failure;
     auto_json json_t *body = json_loadb(text, size, JSON_DECODE_ANY, &failure);
     if (!body)
         return api_reply(request, 400, protocol_error(NULL, RPC_PARSE_ERROR, failure.text));
 
-    if (!api_check_values(body, err))
-        return false;
     int status = 200;
     auto_json json_t *response =
         is_batch(request, body) ? respond_to_batch(post, body) : respond(post, body, &status);

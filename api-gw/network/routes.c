@@ -72,7 +72,7 @@ void network_routes_add(void)
 {
     static const struct api_route routes[] = {
         {"PUT", "/sandboxes/{sandboxID}/network", API_WRITE, API_JSON, update},
-        {"GET", "/sandboxes/{sandboxID}/network/log", API_READ, API_NO_BODY, read_log},
+        {"GET", "/sandboxes/{sandboxID}/network/log", API_READ, API_LIST, read_log},
         {"GET", "/sandboxes/{sandboxID}/network/explain", API_READ, API_NO_BODY, explain},
     };
     api_add_routes(routes, ARRAY_SIZE(routes));

@@ -126,7 +126,7 @@ static bool list(struct api_request *request, struct error *err)
 void secret_routes_add(void)
 {
     static const struct api_route routes[] = {
-        {"GET", "/secrets", API_READ, API_NO_BODY, list},
+        {"GET", "/secrets", API_READ, API_LIST, list},
         {"POST", "/secrets", API_WRITE, API_JSON, create},
         {"GET", "/secrets/{secretID}", API_READ, API_NO_BODY, get},
         {"POST", "/secrets/{secretID}", API_WRITE, API_JSON, update},

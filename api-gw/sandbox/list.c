@@ -148,8 +148,8 @@ static bool list_v2(struct api_request *request, struct error *err)
 }
 
 static const struct api_route routes[] = {
-    {"GET", "/sandboxes", API_READ, API_NO_BODY, list_v1},
-    {"GET", "/v2/sandboxes", API_READ, API_NO_BODY, list_v2},
+    {"GET", "/sandboxes", API_READ, API_LIST, list_v1},
+    {"GET", "/v2/sandboxes", API_READ, API_LIST, list_v2},
 };
 
 void sandbox_list_routes_add(void)

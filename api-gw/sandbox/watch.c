@@ -163,8 +163,8 @@ static bool get_logs_v2(struct api_request *request, struct error *err)
 static const struct api_route routes[] = {
     {"GET", "/sandboxes/metrics", API_READ, API_NO_BODY, get_latest_metrics},
     {"GET", "/sandboxes/{sandboxID}/metrics", API_READ, API_NO_BODY, get_metrics},
-    {"GET", "/sandboxes/{sandboxID}/logs", API_READ, API_NO_BODY, get_logs_v1},
-    {"GET", "/v2/sandboxes/{sandboxID}/logs", API_READ, API_NO_BODY, get_logs_v2},
+    {"GET", "/sandboxes/{sandboxID}/logs", API_READ, API_LIST, get_logs_v1},
+    {"GET", "/v2/sandboxes/{sandboxID}/logs", API_READ, API_LIST, get_logs_v2},
 };
 
 void sandbox_watch_routes_add(void)

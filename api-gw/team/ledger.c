@@ -157,8 +157,8 @@ static bool list_audit(struct api_request *request, struct error *err)
 
 static const struct api_route routes[] = {
     {"GET", "/teams/{teamID}/usage", API_READ, API_NO_BODY, get_team_usage},
-    {"GET", "/usage", API_READ, API_NO_BODY, list_usage},
-    {"GET", "/audit", API_ADMIN, API_NO_BODY, list_audit},
+    {"GET", "/usage", API_READ, API_LIST, list_usage},
+    {"GET", "/audit", API_ADMIN, API_LIST, list_audit},
 };
 
 void ledger_routes_add(void)

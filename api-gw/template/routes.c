@@ -232,8 +232,8 @@ static bool remove_tags(struct api_request *request, struct error *err)
 void template_routes_add(void)
 {
     static const struct api_route routes[] = {
-        {"GET", "/templates", API_READ, API_NO_BODY, list},
-        {"GET", "/v2/templates", API_READ, API_NO_BODY, list_paged},
+        {"GET", "/templates", API_READ, API_LIST, list},
+        {"GET", "/v2/templates", API_READ, API_LIST, list_paged},
         {"GET", "/default-templates", API_READ, API_NO_BODY, list_builtins},
         {"GET", "/templates/{templateID}", API_READ, API_NO_BODY, get_with_builds},
         {"GET", "/v2/templates/{templateID}", API_READ, API_NO_BODY, get},

@@ -204,7 +204,7 @@ void volume_content_routes_add(void)
         {"GET", "/volumecontent/{volumeID}/path", API_PUBLIC, API_NO_BODY, describe},
         {"PATCH", "/volumecontent/{volumeID}/path", API_PUBLIC, API_JSON, update},
         {"DELETE", "/volumecontent/{volumeID}/path", API_PUBLIC, API_NO_BODY, remove_path},
-        {"GET", "/volumecontent/{volumeID}/dir", API_PUBLIC, API_NO_BODY, list},
+        {"GET", "/volumecontent/{volumeID}/dir", API_PUBLIC, API_LIST, list},
         {"POST", "/volumecontent/{volumeID}/dir", API_PUBLIC, API_NO_BODY, make_folder},
         {"GET", "/volumecontent/{volumeID}/file", API_PUBLIC, API_NO_BODY, download},
         {"PUT", "/volumecontent/{volumeID}/file", API_PUBLIC, API_STREAM, upload},

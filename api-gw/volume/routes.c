@@ -76,7 +76,7 @@ void volume_routes_add(void)
 {
     static const struct api_route routes[] = {
         {"POST", "/volumes", API_WRITE, API_JSON, create},
-        {"GET", "/volumes", API_READ, API_NO_BODY, list},
+        {"GET", "/volumes", API_READ, API_LIST, list},
         /* The reply holds the token, which can write. */
         {"GET", "/volumes/{volumeID}", API_WRITE, API_NO_BODY, get},
         {"DELETE", "/volumes/{volumeID}", API_WRITE, API_NO_BODY, destroy},

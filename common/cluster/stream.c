@@ -7,6 +7,7 @@
 #include "common/base/log.h"
 #include "common/config/layout.h"
 #include "common/config/paths.h"
+#include "common/loop/fiber.h"
 #include "common/loop/stream.h"
 
 enum {
@@ -87,6 +88,8 @@ void cluster_stream_relay(struct transport *link, int fd)
 
 static bool make_pair(int pair[2], struct error *err)
 {
+    if (fiber_room() == 0)
+        return error_set(err, ERROR_UNAVAILABLE, "there are too many tasks (vm.max_map_count)");
     return socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, pair) == 0 ||
            error_from_errno(err, "make a socket pair");
 }

@@ -6,6 +6,7 @@
 #include "common/http/engine/exchange.h"
 
 enum {
+    FIRST_BUFFER_SIZE = 8 << 10,
     BUFFER_SIZE = 120 << 10, /* just under what malloc would map anew each time */
     SPLICE_MIN = 1 << 20,    /* a smaller body does not repay the pipe */
     PIPE_SIZE = 1 << 20,
@@ -36,12 +37,22 @@ struct carrier {
 static struct carrier carrier_for(const struct hop *hop, int64_t length)
 {
     int ends[2];
-    size_t size = length > 0 && length < BUFFER_SIZE ? (size_t)length : BUFFER_SIZE;
+    size_t size = length > 0 && length < FIRST_BUFFER_SIZE ? (size_t)length : FIRST_BUFFER_SIZE;
     if (length < SPLICE_MIN || !exchange_is_direct(hop->exchange) ||
         http_client_transport(hop->upstream)->state || pipe2(ends, O_NONBLOCK | O_CLOEXEC) < 0)
         return (struct carrier){xmalloc(size), size, -1, -1};
     fcntl(ends[1], F_SETPIPE_SZ, PIPE_SIZE);
     return (struct carrier){NULL, PIPE_SIZE, ends[0], ends[1]};
+}
+
+/* After a step. Only a body that fills the first buffer gets a large one, if there is memory. */
+static void carrier_adapt(struct carrier *carrier, const struct hop *hop, ssize_t count)
+{
+    if (count != FIRST_BUFFER_SIZE || carrier->step != FIRST_BUFFER_SIZE ||
+        !http_reserve(hop->exchange, BUFFER_SIZE, NULL))
+        return;
+    free(carrier->buffer);
+    carrier->buffer = xmalloc(carrier->step = BUFFER_SIZE);
 }
 
 static void carrier_clear(struct carrier *carrier)
@@ -66,6 +77,7 @@ static void send_body(void *argument)
                         : http_client_write_from(hop->upstream, by.outlet, (size_t)count, NULL)))
             break;
         hop->forward->sent += (uint64_t)count;
+        carrier_adapt(&by, hop, count);
     }
     if (count == 0)
         http_client_end(hop->upstream, NULL);
@@ -85,6 +97,7 @@ static bool return_body(struct hop *hop, int64_t length, struct error *err)
                   : exchange_write_from(hop->exchange, by.outlet, NULL, (uint64_t)count, err)))
             return false;
         hop->forward->received += (uint64_t)count;
+        carrier_adapt(&by, hop, count);
     }
     return count == 0;
 }
@@ -131,6 +144,10 @@ static bool relay_reply(struct hop *hop, struct error *err)
         return false;
     if (response->status == 101 && !http_request(exchange)->upgrade)
         return error_set(err, ERROR_INVALID, "the server switched protocols unasked");
+    struct error lack;
+    size_t size = http_headers_size(&response->headers);
+    if (size > FIRST_BUFFER_SIZE && !http_reserve(exchange, size * ROOM_HEAD_COPIES, &lack))
+        return http_reply_error(exchange, 503, lack.message, err);
     http_headers_pass_on(http_reply_headers(exchange), &response->headers);
     if (hop->forward->on_response)
         hop->forward->on_response(exchange, response->status, hop->forward->context);

@@ -75,6 +75,14 @@ bool http_headers_has_token(const struct http_headers *headers, const char *name
     return false;
 }
 
+size_t http_headers_size(const struct http_headers *headers)
+{
+    size_t size = 0;
+    for (size_t i = 0; i < headers->count; i++)
+        size += strlen(headers->fields[i].name) + strlen(headers->fields[i].value);
+    return size;
+}
+
 void http_headers_add(struct http_headers *headers, const char *name, const char *value)
 {
     append(headers, name, strlen(name), value, strlen(value));

@@ -27,6 +27,8 @@ const char *http_headers_get(const struct http_headers *headers, const char *nam
 /* Whether any field of that name lists `token`, as in "Accept-Encoding: br, gzip;q=1". */
 bool http_headers_has_token(const struct http_headers *headers, const char *name,
                             const char *token);
+/* Of their names and values. */
+size_t http_headers_size(const struct http_headers *headers);
 
 /* These copy, and turn control characters into spaces, so no text can forge a field. */
 void http_headers_add(struct http_headers *headers, const char *name, const char *value);

@@ -2,15 +2,17 @@
 
 #include "common/base/alloc.h"
 #include "common/base/clock.h"
-#include "common/base/log.h"
 #include "common/http/engine/exchange.h"
 #include "common/loop/stream.h"
 
 static const struct http_limits defaults = {
-    .head_timeout_ms = 30000,
+    .head_timeout_ms = 15000,
     .idle_timeout_ms = 600000,
     .stall_timeout_ms = 300000,
     .connections = 8192,
+    .requests = HTTP_REQUESTS_DEFAULT,
+    .memory = 512 * MIB,
+    .surplus = ROOM_SURPLUS_MAX,
 };
 
 static int64_t timeout_or(int64_t chosen, int64_t fallback)
@@ -31,29 +33,31 @@ struct http_server *http_server_new(http_handler *handler, void *context,
         .idle_timeout_ms = timeout_or(limits->idle_timeout_ms, defaults.idle_timeout_ms),
         .stall_timeout_ms = timeout_or(limits->stall_timeout_ms, defaults.stall_timeout_ms),
         .connections = limits->connections ? limits->connections : defaults.connections,
+        .requests = limits->requests ? limits->requests : defaults.requests,
+        .memory = limits->memory ? limits->memory : defaults.memory,
+        .surplus = limits->surplus ? limits->surplus : defaults.surplus,
     };
+    room_init(&server->room);
     return server;
 }
 
 void http_server_free(struct http_server *server)
 {
+    room_clear(&server->room);
     free(server);
 }
 
 void http_connection_run(struct http_server *server, struct transport *transport, void *context,
                          void (*speak)(struct http_connection *))
 {
-    if (server->connections < server->limits.connections) {
-        struct http_connection connection = {.server = server,
-                                             .transport = transport,
-                                             .context = context ? context : server->context};
+    struct http_connection connection = {
+        .server = server, .transport = transport, .context = context ? context : server->context};
+    if (room_enter(&connection)) {
         tcp_peer(transport->fd, connection.peer);
-        if (++server->connections == server->limits.connections)
-            log_warn("%zu connections are open, and no more are taken", server->connections);
         speak(&connection);
         if (connection.attachment)
             connection.release_attachment(connection.attachment);
-        server->connections--;
+        room_leave(&connection);
     }
     transport_free(transport);
 }

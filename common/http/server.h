@@ -31,12 +31,21 @@ struct http_request {
  * {"code": STATUS, "message": TEXT}, or cuts the reply short if it had begun. */
 typedef bool http_handler(struct http_exchange *exchange, void *context, struct error *err);
 
+enum {
+    HTTP_REQUESTS_DEFAULT = 8192,
+    HTTP_JSON_VALUES_MAX = 65536,
+};
+
 /* Zero means the default. Time-outs are multiplied by time_scale(), and may be TASK_FOREVER. */
 struct http_limits {
-    int64_t head_timeout_ms;  /* for a TLS handshake or a request's head: 30 s */
+    int64_t head_timeout_ms;  /* for a TLS handshake or a request's head: 15 s */
     int64_t idle_timeout_ms;  /* between requests: 10 min, longer than clients keep connections */
     int64_t stall_timeout_ms; /* for a body or a reply to make any progress: 5 min */
-    size_t connections;       /* at once: 8192. Further ones are closed. */
+    /* Past these, a client gets 503, unless a slow one can give way (engine/room.h). */
+    size_t connections; /* at once: 8192 */
+    size_t requests;    /* at once: HTTP_REQUESTS_DEFAULT */
+    size_t memory;      /* for http_reserve: 512 MiB */
+    size_t surplus;     /* connections that are being refused: 1024. Further ones are closed. */
 };
 
 /* `limits` may be NULL. */
@@ -64,11 +73,22 @@ const char *http_query(struct http_exchange *exchange, const char *name);
 /* Up to `size` bytes of the body: the count, 0 at its end, or -1. A body that is cut short is an
  * error, never an end. The first call answers "Expect: 100-continue". */
 ssize_t http_read(struct http_exchange *exchange, void *data, size_t size, struct error *err);
-/* The whole body on the heap with a NUL after it, or NULL (ERROR_TOO_LARGE). `size` may be NULL. */
+/* The whole body on the heap with a NUL after it, or NULL (ERROR_TOO_LARGE). It is reserved, and
+ * has a head's time to come, and more as it does. `size` may be NULL. */
 char *http_read_all(struct http_exchange *exchange, size_t max_size, size_t *size,
                     struct error *err);
-/* The body as JSON, or NULL (ERROR_INVALID). An empty body is {}. */
+/* Checks a body's depth and count of values, and reserves what it will take once it is parsed. */
+bool http_admit_json(struct http_exchange *exchange, const char *text, size_t size,
+                     struct error *err);
+/* Both of those, and the body as JSON; or NULL (ERROR_INVALID). An empty body is {}. */
 json_t *http_read_json(struct http_exchange *exchange, size_t max_size, struct error *err);
+/* 408 or 400 if a read has failed since the body was too slow or malformed, and else 0. */
+int http_body_fault(const struct http_exchange *exchange);
+/* The status with which the server answers a handler that fails with `err`. */
+int http_failure_status(const struct http_exchange *exchange, const struct error *err);
+/* Counts memory that is held until the handler returns. ERROR_UNAVAILABLE if there is too little.
+ */
+bool http_reserve(struct http_exchange *exchange, size_t size, struct error *err);
 /* Makes further reads of the body fail, one that is waiting too. The reply can still be sent. */
 void http_stop_reading(struct http_exchange *exchange);
 
@@ -82,6 +102,7 @@ void http_set_header(struct http_exchange *exchange, const char *name, const cha
 /* A whole reply. `content_type` may be NULL. */
 bool http_reply(struct http_exchange *exchange, int status, const char *content_type,
                 const void *body, size_t size, struct error *err);
+/* A 429 or a 503 gets Retry-After. */
 bool http_reply_json(struct http_exchange *exchange, int status, const json_t *body,
                      struct error *err);
 /* {"code": STATUS, "message": TEXT}, for a status that no error_code maps to. */

@@ -15,7 +15,9 @@
 #include "common/config/config.h"
 #include "common/config/layout.h"
 #include "common/config/paths.h"
+#include "common/loop/fiber.h"
 #include "common/loop/loop.h"
+#include "common/loop/stream.h"
 #include "common/loop/task.h"
 
 static struct {
@@ -144,6 +146,8 @@ static void prepare_process(void)
         files.rlim_cur = files.rlim_max;
         setrlimit(RLIMIT_NOFILE, &files);
     }
+    stream_expect_crowds();
+    fiber_measure_room();
     signal(SIGPIPE, SIG_IGN);
     for (size_t i = 0; i < ARRAY_SIZE(handled); i++)
         event_add(evsignal_new(loop_base(), handled[i], on_signal, NULL), NULL);

@@ -3,7 +3,10 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
+#include "common/base/cleanup.h"
+#include "common/base/file.h"
 #include "common/base/log.h"
+#include "common/base/text.h"
 
 #ifdef __SANITIZE_ADDRESS__
 #include <sanitizer/asan_interface.h>
@@ -37,7 +40,8 @@ struct fiber {
 };
 
 static struct fiber *spare[SPARE_FIBERS_MAX];
-static size_t spare_count;
+static size_t spare_count, live_count;
+static int64_t mappings_max = 65530;
 
 /* swapcontext would cost two system calls a switch, for a signal mask that never changes here. */
 void fiber_switch(struct fiber *first_argument, void **save, void *load);
@@ -76,8 +80,22 @@ static char *map_stack(void)
     return memory + GUARD_SIZE;
 }
 
+size_t fiber_room(void)
+{
+    size_t limit = (size_t)mappings_max / 5 * 2;
+    return limit - MIN(live_count, limit);
+}
+
+void fiber_measure_room(void)
+{
+    auto_free char *text = file_read("/proc/sys/vm/max_map_count", KIB, NULL, NULL);
+    if (text)
+        text_to_int(text_trim(text), 1, INT32_MAX, &mappings_max);
+}
+
 struct fiber *fiber_new(void (*function)(void *), void *argument)
 {
+    live_count++;
     char *stack = spare_count ? spare[--spare_count]->stack : map_stack();
     struct fiber *fiber = (struct fiber *)(stack + STACK_SIZE) - 1;
     /* The frame that fiber_switch pops, under a return address that ends a backtrace. */
@@ -94,6 +112,7 @@ struct fiber *fiber_new(void (*function)(void *), void *argument)
 static void release(struct fiber *fiber)
 {
     char *stack = fiber->stack;
+    live_count--;
     __asan_unpoison_memory_region(fiber->stack_pointer,
                                   (size_t)((char *)fiber - (char *)fiber->stack_pointer));
     if (spare_count < SPARE_FIBERS_MAX) {

@@ -1,7 +1,8 @@
-/* A stack of its own to run a function on. Only task.c uses it. */
+/* A stack of its own to run a function on. Only task.c makes them. */
 #pragma once
 
 #include <stdbool.h>
+#include <stddef.h>
 
 struct fiber;
 
@@ -10,3 +11,9 @@ struct fiber *fiber_new(void (*function)(void *), void *argument);
 bool fiber_resume(struct fiber *fiber);
 /* Called on the fiber: goes back to fiber_resume's caller. */
 void fiber_suspend(struct fiber *fiber);
+
+/* Each stack takes two of the mappings that Linux allows a process, which ends if it gets none.
+ * This is how many more may be made for clients' sake; some are kept back for all else. */
+size_t fiber_room(void);
+/* Reads vm.max_map_count. Until then it is taken to be Linux's default. */
+void fiber_measure_room(void);

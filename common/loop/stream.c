@@ -6,8 +6,11 @@
 #include <sys/un.h>
 
 #include "common/base/alloc.h"
+#include "common/base/clock.h"
 #include "common/base/log.h"
+#include "common/base/rate.h"
 #include "common/base/text.h"
+#include "common/loop/fiber.h"
 
 #ifndef SO_PASSRIGHTS
 #define SO_PASSRIGHTS 83
@@ -15,8 +18,12 @@
 
 enum {
     BACKLOG_RETRY_MS = 2,
-    ACCEPT_RETRY_MS = 100
+    ACCEPT_RETRY_MS = 100,
+    ACCEPT_BATCH = 64,
 };
+
+static bool expects_crowds;
+static int spare_fd = -1;
 
 /* A path too long for an address is reached through *folder, which the caller closes. */
 static bool address_of(const char *path, struct sockaddr_un *address, int *folder)
@@ -102,19 +109,67 @@ static void serve_connection(void *argument)
     connection->serve(connection->fd, connection->context);
 }
 
+static void keep_spare(void)
+{
+    if (expects_crowds && spare_fd < 0)
+        spare_fd = open("/", O_PATH | O_CLOEXEC);
+}
+
+void stream_expect_crowds(void)
+{
+    expects_crowds = true;
+    keep_spare();
+}
+
+static void note_refusal(int cause)
+{
+    static struct rate rate;
+    if (rate_take(&rate, 1, clock_monotonic_ns()))
+        log_warn("cannot accept a connection: %s", strerror(cause));
+}
+
+/* Left in the backlog, its client would wait with no word. Returns as accept_one. */
+static int turn_away(int listener)
+{
+    close_fd(&spare_fd);
+    int fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
+    int failure = fd < 0 ? errno : 0;
+    close_fd(&fd);
+    keep_spare();
+    if (!failure)
+        note_refusal(EMFILE);
+    return failure;
+}
+
+/* 0 if a connection was dealt with, or else an errno. */
+static int accept_one(const struct service *listener)
+{
+    struct service connection = *listener;
+    keep_spare();
+    connection.fd = accept4(listener->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+    if (connection.fd < 0)
+        return errno == EMFILE && spare_fd >= 0 ? turn_away(listener->fd) : errno;
+    if (fiber_room() > 0) {
+        task_start(serve_connection, xmemdup(&connection, sizeof(connection)));
+    } else {
+        note_refusal(ENOMEM);
+        close(connection.fd);
+    }
+    return 0;
+}
+
 static void accept_connections(void *argument)
 {
     auto_free struct service *listener = argument;
     for (;;) {
         task_wait_fd(listener->fd, EV_READ, TASK_FOREVER);
-        struct service connection = *listener;
-        connection.fd = accept4(listener->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
-        if (connection.fd >= 0) {
-            task_start(serve_connection, xmemdup(&connection, sizeof(connection)));
-        } else if (errno == EBADF || errno == EINVAL || errno == ENOTSOCK) {
+        int failure = 0;
+        for (int left = expects_crowds ? ACCEPT_BATCH : 1; left > 0 && !failure; left--)
+            failure = accept_one(listener);
+        if (failure == EBADF || failure == EINVAL || failure == ENOTSOCK)
             return;
-        } else if (errno != EAGAIN && errno != EINTR && errno != ECONNABORTED) {
-            log_warn("cannot accept a connection: %m");
+        if (failure && failure != EAGAIN && failure != EINTR && failure != ECONNABORTED) {
+            note_refusal(failure);
             task_sleep(ACCEPT_RETRY_MS);
         }
     }

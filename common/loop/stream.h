@@ -16,8 +16,12 @@ int stream_connect(const char *path, int64_t timeout_ms, struct error *err);
 int stream_connect_untrusted(const char *path, int64_t timeout_ms, struct error *err);
 
 /* For ever after, runs `serve` in a new task for each connection to `listener`. The descriptor is
- * `serve`'s to close. Pauses when descriptors run out. */
+ * `serve`'s to close. One that no task can be made for is closed. Pauses when descriptors run out.
+ */
 void stream_serve(int listener, void (*serve)(int fd, void *context), void *context);
+/* For a daemon, whose listeners never block: has them take many connections at a turn, and keeps a
+ * descriptor back with which to close those that come when there is no other. */
+void stream_expect_crowds(void);
 
 /* Up to `size` bytes: the count, 0 at the end, or -1. */
 ssize_t stream_read_some(int fd, void *data, size_t size, int64_t timeout_ms, struct error *err);

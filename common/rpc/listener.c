@@ -2,6 +2,7 @@
 
 #include <nng/protocol/reqrep0/req.h>
 #include <stdatomic.h>
+#include <sys/socket.h>
 
 #include "common/base/alloc.h"
 #include "common/base/clock.h"
@@ -46,6 +47,17 @@ static bool accepts(const struct listener *listener)
     return accepted != before;
 }
 
+/* Listening anew would then cut the connections that there are, and gain none. */
+static bool lacks_descriptors(void)
+{
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
+        return true;
+    close(ends[0]);
+    close(ends[1]);
+    return false;
+}
+
 static bool admit_callers(const char *url, struct error *err)
 {
     const char *path = text_after(url, "ipc://");
@@ -57,7 +69,7 @@ static void keep_listening(void *argument)
     struct listener *listener = argument;
     for (;;) {
         task_sleep(PROBE_INTERVAL_MS * time_scale());
-        if (accepts(listener))
+        if (lacks_descriptors() || accepts(listener) || lacks_descriptors() || accepts(listener))
             continue;
         log_warn("%s stopped accepting connections; listening again", listener->address);
         nng_listener_close(listener->handle);

@@ -21,6 +21,9 @@ enum {
     RECEIVERS = 8,
     CALLS_MAX = 8192,
     CALLS_RESERVED = 4096,
+    /* Of the requests in progress. One that is small is taken all the same. */
+    CALL_BYTES_MAX = 256 << 20,
+    SMALL_CALL_BYTES = 8 << 10,
     KEY_LENGTH_MAX = 1024,
     ENVELOPE_ROOM = 4096
 };
@@ -38,7 +41,7 @@ struct rpc_server {
     rpc_guard *guard;
     uid_t gateway_user, proxy_user;
     LIST_HEAD(, delivery) deliveries;
-    size_t running;
+    size_t running, bytes;
 };
 
 struct rpc_call {
@@ -144,7 +147,11 @@ static bool admit(const struct rpc_call *call, struct error *err)
         return error_set(err, ERROR_INVALID, "the idempotency key is over %d bytes",
                          KEY_LENGTH_MAX);
     /* Clients' calls must not crowd out heartbeats, or every node would be taken for lost. */
-    size_t limit = CALLS_MAX + (role & (PEER_GATEWAY | PEER_PROXY) ? 0 : CALLS_RESERVED);
+    bool for_client = role & (PEER_GATEWAY | PEER_PROXY);
+    size_t limit = CALLS_MAX + (for_client ? 0 : CALLS_RESERVED), size = call->request->body.len;
+    if (size > SMALL_CALL_BYTES &&
+        call->server->bytes + size > (size_t)CALL_BYTES_MAX * (for_client ? 1 : 2))
+        return error_set(err, ERROR_UNAVAILABLE, "too many large calls are already in progress");
     return call->server->running < limit ||
            error_set(err, ERROR_UNAVAILABLE, "%zu calls are already in progress", limit);
 }
@@ -171,6 +178,7 @@ void rpc_server_answer(struct rpc_server *server, const struct peer *caller,
         return;
     }
     server->running++;
+    server->bytes += request->body.len;
     log_set_request_id(request->request_id);
     log_debug("%s", request->method);
     auto_free char *key = replay_key(&call);
@@ -183,6 +191,7 @@ void rpc_server_answer(struct rpc_server *server, const struct peer *caller,
     }
     respond(reply, argument);
     server->running--;
+    server->bytes -= request->body.len;
     free(call.reply.body.data);
 }
 

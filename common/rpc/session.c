@@ -8,11 +8,17 @@
 #include "common/rpc/remote.h"
 #include "proto/cluster.pb-c.h"
 
+enum {
+    /* With more replies than this waiting to be sent, no call is read. */
+    UNSENT_MAX = 64
+};
+
 struct session {
     struct rpc_server *server;
     struct transport *link;
     const struct peer *peer;
     struct task_mutex writing;
+    size_t unsent;
 };
 
 struct visit {
@@ -27,9 +33,11 @@ static void respond(const Cube__RpcReply *reply, void *argument)
     Cube__RpcFrame frame = CUBE__RPC_FRAME__INIT;
     frame.id = visit->frame->id;
     frame.reply = (Cube__RpcReply *)reply;
+    visit->session->unsent++;
     task_mutex_hold(&visit->session->writing);
     if (!wire_write_message(link, &frame, RPC_LINK_PATIENCE_MS * time_scale(), NULL))
         transport_abort(link);
+    visit->session->unsent--;
 }
 
 static void answer(void *argument)
@@ -47,8 +55,13 @@ void rpc_server_serve_link(struct transport *link, const struct peer *peer, void
     struct task_group calls = {0};
     struct visit visit = {.session = &session};
     while ((visit.frame = wire_read_message(link, &cube__rpc_frame__descriptor, RPC_FRAME_MAX,
-                                            TASK_FOREVER, NULL)))
+                                            TASK_FOREVER, NULL))) {
         task_group_start(&calls, answer, xmemdup(&visit, sizeof(visit)));
+        if (session.unsent > UNSENT_MAX) {
+            task_mutex_lock(&session.writing);
+            task_mutex_unlock(&session.writing);
+        }
+    }
     transport_abort(link);
     task_group_wait(&calls);
 }

@@ -1,6 +1,7 @@
 #include "common/template/builtin.h"
 
 #include "common/base/alloc.h"
+#include "common/base/file.h"
 #include "common/base/json.h"
 #include "common/base/text.h"
 #include "common/config/paths.h"
@@ -68,7 +69,13 @@ Cube__TemplateManifest *builtin_load(const char *name, char **folder, struct err
 
     auto_free char *target = xasprintf("%s/templates/%s", cache, version);
     auto_free char *path = xasprintf("%s/template.json", target);
-    auto_json json_t *recipe = json_load_file(path, 0, NULL);
+    struct error failure = {0};
+    auto_free char *text = file_read(path, MIB, NULL, &failure);
+    if (failure.code == ERROR_UNAVAILABLE) {
+        error_format(err, failure.code, "%s", failure.message);
+        return NULL;
+    }
+    auto_json json_t *recipe = text ? json_loads(text, 0, NULL) : NULL;
     if (number_or(recipe, "version", 0) != TEMPLATE_FORMAT ||
         json_array_size(json_object_get(recipe, "layers")) > LAYERS_MAX ||
         json_object_size(json_object_get(recipe, "env")) > VARIABLES_MAX) {

@@ -65,7 +65,10 @@ static bool report(struct visit *visit, struct error *err)
     else if (err->code == ERROR_NOT_FOUND)
         message = xstrdup("The sandbox was not found");
     else if (!destination_at_fault(err))
-        status = error_http_status(err->code);
+        status = http_failure_status(visit->exchange, err);
+    /* Only the way to the port has a time limit, so the request was not sent and may come again. */
+    if (status == 504)
+        status = 503;
     return refuse(visit, status, message ? message : err->message, err);
 }
 
@@ -187,7 +190,8 @@ static bool pass_on(struct visit *visit, const struct errand *errand, struct ups
 
 static bool still_unanswered(const struct visit *visit, const struct error *err)
 {
-    return !http_status(visit->exchange) && err->code != ERROR_CANCELLED;
+    return !http_status(visit->exchange) && !http_body_fault(visit->exchange) &&
+           err->code != ERROR_CANCELLED;
 }
 
 static bool carry(struct visit *visit, struct error *err)

@@ -3,7 +3,7 @@
 #include "common/base/clock.h"
 #include "common/base/text.h"
 #include "common/event/event.h"
-#include "common/loop/task.h"
+#include "common/loop/slots.h"
 #include "common/metrics/metric.h"
 #include "scheduler/journal/journal.h"
 #include "scheduler/secret/vault.h"
@@ -13,7 +13,7 @@ enum {
     /* With pauses of 1, 4, 16 and so on seconds between them, they take a day. */
     ATTEMPTS_MAX = 10,
     FIRST_PAUSE_MS = 1000,
-    ROUNDS_AT_ONCE = 128,
+    ROUNDS_AT_ONCE = 256,
 };
 
 METRIC(outcomes, COUNTER, "cube_webhook_attempts_total", "Requests to webhooks.", "outcome");
@@ -26,9 +26,7 @@ struct delivery {
     char error[256];
 };
 
-static size_t rounds_running;
-static struct task_mutex turnstile;
-static struct task_signal round_ended;
+static struct slots rounds = {.limit = ROUNDS_AT_ONCE};
 
 void round_clear(struct round *round)
 {
@@ -107,25 +105,16 @@ static bool store_outcome(const struct round *round, const struct delivery *deli
     return store_write_all(list, count, NULL, err);
 }
 
-static void wait_for_turn(void)
-{
-    task_mutex_hold(&turnstile);
-    while (rounds_running >= ROUNDS_AT_ONCE)
-        task_signal_wait(&round_ended, TASK_FOREVER);
-    rounds_running++;
-}
-
 bool round_deliver(const struct round *round, struct error *err)
 {
     struct delivery deliveries[ROUND_MAX];
     struct task_group group = {0};
-    wait_for_turn();
+    slots_take(&rounds, round->webhook->team, TASK_FOREVER);
     for (size_t i = 0; i < round->count; i++) {
         deliveries[i] = (struct delivery){.round = round, .parcel = &round->parcels[i]};
         task_group_start(&group, deliver, &deliveries[i]);
     }
     task_group_wait(&group);
-    rounds_running--;
-    task_signal_notify(&round_ended);
+    slots_give_back(&rounds, round->webhook->team);
     return store_outcome(round, deliveries, err);
 }

@@ -151,9 +151,9 @@ def test_runaway_code_and_output_are_stopped(tools, interpreter_id):
 
 @pytest.mark.slow
 def test_an_output_of_very_many_values_is_left_out_and_the_cell_goes_on(tools, interpreter_id):
-    code = "display({'application/json': {'rows': [{}] * 300_000}}, raw=True); print('after')"
+    code = "display({'application/json': {'rows': [{}] * 600_000}}, raw=True); print('after')"
     said = text_of(tools.call("run_code", sandbox_id=interpreter_id, code=code))
-    assert "too many JSON values" in said and "after" in said
+    assert "524288 JSON values" in said and "after" in said
 
 
 def test_tools_have_only_the_rights_of_the_callers_key(cluster, operator, box):

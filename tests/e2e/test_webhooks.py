@@ -266,6 +266,24 @@ def test_a_receiver_that_drips_is_cut_off(world, team):
 
 
 @pytest.mark.slow
+def test_teams_with_slow_receivers_do_not_hold_another_back(world, operator, team):
+    slow = {operator.new_team(): None for _ in range(27)}
+    hooks = []
+    for other in slow:
+        hooks += [Hook(world, other, types=["killed"], answers=["drip"]) for _ in range(10)]
+        slow[other] = other.create()
+    quick, sandbox = Hook(world, team, types=["killed"]), team.create()
+    for other, theirs in slow.items():
+        other.call("DELETE", f"/sandboxes/{theirs}")
+    wait_until(lambda: sum(len(hook.requests()) for hook in hooks) >= 128)
+    team.call("DELETE", f"/sandboxes/{sandbox}")
+    wait_until(quick.delivered)
+    assert not hooks[0].team.call("GET", f"{hooks[0].url}/attempts"), "it waited for a time-out"
+    for hook in hooks:
+        hook.team.call("DELETE", hook.url)
+
+
+@pytest.mark.slow
 def test_webhooks_go_through_the_operators_proxy_and_survive_a_silent_name_server(
     world, new_cluster
 ):

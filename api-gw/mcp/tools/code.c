@@ -15,6 +15,7 @@ enum {
 };
 
 struct cell {
+    struct http_exchange *exchange;
     struct http_client *client;
     struct output *output;
     struct clip printed, errors, results, failure;
@@ -85,13 +86,17 @@ static void take_line(struct cell *cell, const char *line)
 static bool read_lines(struct cell *cell, struct evbuffer *pending, struct error *err)
 {
     auto_free char *data = xmalloc(READ_SIZE);
-    while (!cell->ended) {
+    for (size_t reserved = 0; !cell->ended;) {
         ssize_t count = http_client_read(cell->client, data, READ_SIZE, err);
         if (count <= 0)
             return count == 0 && error_set(err, ERROR_UNAVAILABLE, "the interpreter broke off");
         evbuffer_add(pending, data, (size_t)count);
         if (evbuffer_get_length(pending) > LINE_MAX_BYTES)
             return error_set(err, ERROR_TOO_LARGE, "a result is over %d MiB", LINE_MAX_BYTES >> 20);
+        size_t more = MAX(evbuffer_get_length(pending), reserved) - reserved;
+        if (!http_reserve(cell->exchange, more, err))
+            return false;
+        reserved += more;
         if (!memchr(data, '\n', (size_t)count))
             continue;
         for (char *line; (line = evbuffer_readln(pending, NULL, EVBUFFER_EOL_LF)); free(line))
@@ -124,6 +129,7 @@ bool tool_run_code(struct call *call, struct error *err)
         return false;
 
     auto_free struct cell *cell = xnew(struct cell);
+    cell->exchange = call->exchange;
     cell->client = client;
     cell->output = &call->output;
     /* The interpreter interrupts a cell whose client has gone. */

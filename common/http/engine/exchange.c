@@ -1,11 +1,25 @@
 /* The life of an exchange, and the request's side of server.h. */
 #include "common/http/engine/exchange.h"
 
+#include <event2/event_struct.h>
+
 #include "common/base/alloc.h"
+#include "common/base/clock.h"
+#include "common/base/json.h"
 #include "common/base/log.h"
 #include "common/base/text.h"
 #include "common/http/url.h"
 #include "common/http/wire/body.h"
+#include "common/loop/loop.h"
+
+enum {
+    /* Each of these that comes earns a whole body another second. */
+    BODY_BYTES_A_SECOND = 16 << 10,
+    /* An empty object, with its place in its parent. */
+    JSON_VALUE_BYTES = 320,
+    /* Of its strings: in the tree, and in the messages that a handler makes of that. */
+    JSON_TEXT_COPIES = 4,
+};
 
 const char *exchange_keep(struct http_exchange *exchange, char *text)
 {
@@ -53,6 +67,7 @@ static bool complete(struct http_exchange *exchange, struct error *err)
     if (exchange->ended)
         return true;
     exchange->ended = true;
+    awaiting_client(exchange);
     return !exchange->lost && exchange->ops->write(exchange, NULL, 0, true, err);
 }
 
@@ -73,25 +88,43 @@ static void fail(struct http_exchange *exchange, int status, const struct error 
 void exchange_run(struct http_exchange *exchange, const struct error *refusal)
 {
     if (refusal) {
-        fail(exchange, refusal->code == ERROR_TOO_LARGE ? 431 : 400, refusal);
+        fail(exchange, refusal->code == ERROR_TOO_LARGE ? 431 : error_http_status(refusal->code),
+             refusal);
         return;
     }
     struct error err = {.code = ERROR_INTERNAL, .message = "the request failed"};
     bool handled = handle(exchange, &err);
     exchange->notify = NULL;
     if (!handled || !complete(exchange, &err))
-        fail(exchange, error_http_status(err.code), &err);
+        fail(exchange, http_failure_status(exchange, &err), &err);
     log_set_request_id("");
 }
 
 void exchange_clear(struct http_exchange *exchange)
 {
+    room_release(exchange);
     http_headers_clear(&exchange->request.headers);
     http_headers_clear(&exchange->reply);
     for (size_t i = 0; i < exchange->kept_count; i++)
         free(exchange->kept[i]);
     free(exchange->kept);
     free(exchange->params);
+}
+
+void exchange_blame(struct http_exchange *exchange, const struct error *failure)
+{
+    if (failure->code == ERROR_TIMEOUT || failure->code == ERROR_INVALID)
+        exchange->body_fault = failure->code == ERROR_TIMEOUT ? 408 : 400;
+}
+
+int http_body_fault(const struct http_exchange *exchange)
+{
+    return exchange->body_fault;
+}
+
+int http_failure_status(const struct http_exchange *exchange, const struct error *err)
+{
+    return exchange->body_fault ? exchange->body_fault : error_http_status(err->code);
 }
 
 void exchange_lost(struct http_exchange *exchange)
@@ -149,6 +182,7 @@ const char *http_query(struct http_exchange *exchange, const char *name)
 
 ssize_t http_read(struct http_exchange *exchange, void *data, size_t size, struct error *err)
 {
+    awaiting_client(exchange);
     return exchange->ops->read(exchange, data, size, err);
 }
 
@@ -157,9 +191,37 @@ void http_stop_reading(struct http_exchange *exchange)
     exchange->ops->stop_reading(exchange);
 }
 
-static ssize_t read_source(void *exchange, void *data, size_t size, struct error *err)
+/* A body that is being read whole. */
+struct collection {
+    struct http_exchange *exchange;
+    size_t unpaid; /* bytes that have not earned their time yet */
+    struct event timer;
+};
+
+static ssize_t read_source(void *argument, void *data, size_t size, struct error *err)
 {
-    return http_read(exchange, data, size, err);
+    struct collection *collection = argument;
+    struct http_exchange *exchange = collection->exchange;
+    ssize_t count = exchange->ops->read(exchange, data, size, err);
+    if (count < 0 && exchange->body_fault == 408)
+        error_format(err, ERROR_TIMEOUT, "the body comes too slowly");
+    if (count < 0 || !http_reserve(exchange, (size_t)count, err))
+        return -1;
+    collection->unpaid += (size_t)count;
+    return count;
+}
+
+static void check_pace(evutil_socket_t fd, short events, void *argument)
+{
+    (void)fd, (void)events;
+    struct collection *collection = argument;
+    int64_t seconds = (int64_t)(collection->unpaid / BODY_BYTES_A_SECOND);
+    collection->unpaid %= BODY_BYTES_A_SECOND;
+    struct timeval earned = loop_interval(seconds * 1000 * time_scale());
+    if (seconds > 0 && evtimer_add(&collection->timer, &earned) == 0)
+        return;
+    collection->exchange->body_fault = 408;
+    http_stop_reading(collection->exchange);
 }
 
 char *http_read_all(struct http_exchange *exchange, size_t max_size, size_t *size,
@@ -169,14 +231,32 @@ char *http_read_all(struct http_exchange *exchange, size_t max_size, size_t *siz
         error_format(err, ERROR_TOO_LARGE, "the body is over the limit of %zu bytes", max_size);
         return NULL;
     }
-    return body_collect(read_source, exchange, max_size, size, err);
+    awaiting_client(exchange);
+    struct collection collection = {.exchange = exchange};
+    int64_t timeout_ms = exchange->connection->server->limits.head_timeout_ms;
+    struct timeval allowed = loop_interval(timeout_ms);
+    evtimer_assign(&collection.timer, loop_base(), check_pace, &collection);
+    if (timeout_ms != TASK_FOREVER)
+        evtimer_add(&collection.timer, &allowed);
+    char *body = body_collect(read_source, &collection, max_size, size, err);
+    evtimer_del(&collection.timer);
+    return body;
+}
+
+bool http_admit_json(struct http_exchange *exchange, const char *text, size_t size,
+                     struct error *err)
+{
+    size_t values;
+    if (!json_check(text, size, HTTP_JSON_VALUES_MAX, &values, err))
+        return error_prefix(err, "the body");
+    return http_reserve(exchange, values * JSON_VALUE_BYTES + size * JSON_TEXT_COPIES, err);
 }
 
 json_t *http_read_json(struct http_exchange *exchange, size_t max_size, struct error *err)
 {
     size_t size;
     auto_free char *text = http_read_all(exchange, max_size, &size, err);
-    if (!text)
+    if (!text || !http_admit_json(exchange, text, size, err))
         return NULL;
     json_error_t failure;
     json_t *value = size ? json_loadb(text, size, JSON_DECODE_ANY, &failure) : json_object();

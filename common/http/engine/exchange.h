@@ -1,6 +1,7 @@
 /* What server.h's calls and the two protocols under them share. Private to common/http. */
 #pragma once
 
+#include "common/http/engine/room.h"
 #include "common/http/server.h"
 #include "common/http/tcp.h"
 
@@ -8,7 +9,7 @@ struct http_server {
     http_handler *handler;
     void *context;
     struct http_limits limits; /* complete and scaled */
-    size_t connections;
+    struct room room;
 };
 
 /* One client's connection, in either protocol. */
@@ -17,6 +18,10 @@ struct http_connection {
     struct transport *transport;
     void *context;
     char peer[TCP_ADDRESS_SIZE];
+    /* room.c's. If the server had no place for it, `surplus` is the timer that cuts it off. */
+    struct event *surplus;
+    size_t requests;
+    struct client_wait idle;
     void *attachment;
     void (*release_attachment)(void *);
 };
@@ -53,6 +58,9 @@ struct http_exchange {
     uint64_t written;
     bool bodiless, head_sent, ended, lost;
     bool expects_continue; /* until the protocol has answered that */
+    bool admitted;
+    size_t bytes; /* reserved */
+    int body_fault;
     void (*notify)(void *);
     void *notify_argument;
     struct exchange_param {
@@ -66,6 +74,8 @@ struct http_exchange {
 /* Runs the handler and completes the reply, or aborts it. With `refusal`, sends that instead. */
 void exchange_run(struct http_exchange *exchange, const struct error *refusal);
 void exchange_clear(struct http_exchange *exchange);
+/* For a protocol whose read has failed with this error. */
+void exchange_blame(struct http_exchange *exchange, const struct error *failure);
 /* The client has gone. */
 void exchange_lost(struct http_exchange *exchange);
 /* Frees a heap string with the exchange. Takes NULL. */

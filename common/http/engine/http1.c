@@ -52,6 +52,7 @@ static ssize_t read_failed(struct turn *turn, const struct error *failure, struc
     bool gone = failure->code == ERROR_UNAVAILABLE;
     if (failure->code != ERROR_CANCELLED)
         turn->keep_alive = false;
+    exchange_blame(&turn->exchange, failure);
     if (gone)
         exchange_lost(&turn->exchange);
     error_format(err, gone ? ERROR_CANCELLED : failure->code, "read the request's body: %s",
@@ -75,6 +76,7 @@ static ssize_t turn_read_into(struct http_exchange *exchange, int pipe, size_t s
     struct turn *turn = turn_of(exchange);
     struct error failure;
     ssize_t count = -1;
+    awaiting_client(exchange);
     if (invite_body(turn, &failure))
         count =
             body_read_into(&turn->body, turn->transport, pipe, size, turn->timeout_ms, &failure);
@@ -98,7 +100,8 @@ static void queue_head(struct turn *turn, bool last)
     struct http_exchange *exchange = &turn->exchange;
     bool open_ended = exchange->reply_length == HTTP_LENGTH_UNKNOWN && !exchange->bodiless;
     turn->chunked = open_ended && !turn->head.old;
-    if ((open_ended && turn->head.old) || (last && !rest_is_short(turn)))
+    if ((open_ended && turn->head.old) || (last && !rest_is_short(turn)) || exchange->body_fault ||
+        exchange->connection->surplus)
         turn->keep_alive = false;
     if (turn->chunked)
         http_set_header(exchange, "Transfer-Encoding", "chunked");
@@ -213,6 +216,15 @@ static void linger(struct transport *transport)
         ;
 }
 
+static bool admit(struct http_exchange *exchange, struct error *err)
+{
+    const struct http_request *request = &exchange->request;
+    size_t size = strlen(request->target) + http_headers_size(&request->headers);
+    const struct room_refusal *refusal = room_admit(exchange);
+    return refusal ? error_set(err, ERROR_UNAVAILABLE, "%s", refusal->message)
+                   : http_reserve(exchange, size * ROOM_HEAD_COPIES, err);
+}
+
 /* Returns whether another request may follow. */
 static bool serve_turn(struct turn *turn, int64_t wait_ms)
 {
@@ -223,7 +235,8 @@ static bool serve_turn(struct turn *turn, int64_t wait_ms)
         return false;
     if (understood)
         take_request(turn);
-    exchange_run(&turn->exchange, understood ? NULL : &err);
+    exchange_run(&turn->exchange, understood && admit(&turn->exchange, &err) ? NULL : &err);
+    room_release(&turn->exchange);
     turn->lookout->exchange = NULL;
     transport_refuse_reads(turn->transport, false);
     if (turn->exchange.lost || turn->detached)

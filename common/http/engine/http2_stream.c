@@ -12,6 +12,20 @@ static struct http2_stream *stream_of(struct http_exchange *exchange)
     return container_of(exchange, struct http2_stream, exchange);
 }
 
+/* A stray has its connection in place of its stream. */
+struct http2_stream *http2_stream_find(const struct http2 *http2, int32_t id)
+{
+    void *data = nghttp2_session_get_stream_user_data(http2->session, id);
+    return data == http2 ? NULL : data;
+}
+
+static void leave_as_stray(struct http2_stream *stream)
+{
+    nghttp2_session_set_stream_user_data(stream->http2->session, stream->id, stream->http2);
+    http2_hold(stream->http2, HTTP2_STRAY_BYTES);
+    http2_stream_close(stream);
+}
+
 /* Waits for the other tasks to change the stream. */
 static bool await_change(struct http2_stream *stream, int64_t deadline, struct error *err)
 {
@@ -46,13 +60,18 @@ static ssize_t stream_read(struct http_exchange *exchange, void *data, size_t si
         int count = evbuffer_remove(stream->input, data, size);
         if (count > 0) {
             nghttp2_session_consume(http2->session, stream->id, (size_t)count);
+            http2_let_go(http2, (size_t)count);
             task_signal_notify(&http2->has_output);
             return count;
         }
         if (stream->input_ended)
             return 0;
-        if (!await_change(stream, deadline, err))
+        struct error failure;
+        if (!await_change(stream, deadline, &failure)) {
+            exchange_blame(exchange, &failure);
+            error_format(err, failure.code, "%s", failure.message);
             return -1;
+        }
     }
     error_format(err, ERROR_CANCELLED, "reading was stopped");
     return -1;
@@ -65,11 +84,10 @@ static void stream_stop_reading(struct http_exchange *exchange)
 }
 
 static ssize_t provide_output(nghttp2_session *session, int32_t id, uint8_t *buffer, size_t room,
-                              uint32_t *flags, nghttp2_data_source *source, void *unused)
+                              uint32_t *flags, nghttp2_data_source *source, void *http2)
 {
-    (void)source;
-    (void)unused;
-    struct http2_stream *stream = nghttp2_session_get_stream_user_data(session, id);
+    (void)session, (void)source;
+    struct http2_stream *stream = http2_stream_find(http2, id);
     if (!stream || (stream->output_size == 0 && !stream->output_ends))
         return NGHTTP2_ERR_DEFERRED;
     size_t size = MIN(room, stream->output_size);
@@ -182,9 +200,12 @@ static bool add_field(struct http2_stream *stream, const char *name, size_t name
 {
     struct http_exchange *exchange = &stream->exchange;
     struct http_request *request = &exchange->request;
-    stream->head_size += name_length + value_length + FIELD_OVERHEAD;
+    size_t size = name_length + value_length + FIELD_OVERHEAD;
+    stream->head_size += size;
     if (stream->head_size > HTTP_HEAD_MAX)
         return error_set(err, ERROR_TOO_LARGE, "the head is over %d bytes", HTTP_HEAD_MAX);
+    if (!http_reserve(exchange, size * ROOM_HEAD_COPIES, err))
+        return false;
     if (text_equal(name, ":method"))
         request->method = exchange_keep(exchange, xstrdup(value));
     else if (text_equal(name, ":path"))
@@ -210,18 +231,61 @@ static void handle(void *argument)
     struct http2_stream *stream = argument;
     if (stream->open)
         exchange_run(&stream->exchange, stream->refusal);
-    /* What is left of the body is taken and dropped. Resetting the stream would be less work, but
-     * some clients then lose the reply. */
     size_t unread = evbuffer_get_length(stream->input);
     evbuffer_drain(stream->input, unread);
     nghttp2_session_consume(stream->http2->session, stream->id, unread);
+    http2_let_go(stream->http2, unread);
     task_signal_notify(&stream->http2->has_output);
     stream->handling = false;
-    release(stream);
+    if (stream->open)
+        leave_as_stray(stream);
+    else
+        release(stream);
+}
+
+static ssize_t provide_text(nghttp2_session *session, int32_t id, uint8_t *buffer, size_t room,
+                            uint32_t *flags, nghttp2_data_source *source, void *unused)
+{
+    (void)session, (void)id, (void)unused;
+    char *text = source->ptr;
+    size_t size = strnlen(text, room);
+    memcpy(buffer, text, size);
+    source->ptr = text + size;
+    if (!text[size])
+        *flags |= NGHTTP2_DATA_FLAG_EOF;
+    return (ssize_t)size;
+}
+
+/* With no task, which a client that takes no data could keep waiting. */
+static void refuse(struct http2_stream *stream, const struct room_refusal *refusal)
+{
+    nghttp2_session *session = stream->http2->session;
+    const char *method = stream->exchange.request.method;
+    nghttp2_nv fields[] = {field(":status", "503"), field("retry-after", "1"),
+                           field("content-type", "application/json")};
+    nghttp2_data_provider body = {{.ptr = (char *)refusal->json}, provide_text};
+    nghttp2_submit_response(session, stream->id, fields, ARRAY_SIZE(fields),
+                            method && text_equal(method, "HEAD") ? NULL : &body);
+    leave_as_stray(stream);
+}
+
+static const struct room_refusal *admit(struct http2_stream *stream)
+{
+    /* A stream that was reset no longer counts for nghttp2, but its handler still costs. */
+    if (stream->http2->handlers.running >= HTTP2_STREAMS_MAX)
+        return &room_no_requests;
+    if (stream->refusal && stream->refusal->code == ERROR_UNAVAILABLE)
+        return &room_no_memory;
+    return room_admit(&stream->exchange);
 }
 
 void http2_stream_start(struct http2_stream *stream)
 {
+    const struct room_refusal *refusal = admit(stream);
+    if (refusal) {
+        refuse(stream, refusal);
+        return;
+    }
     struct http_request *request = &stream->exchange.request;
     const char *length = http_headers_get(&request->headers, "content-length");
     if (!request->host)

@@ -89,6 +89,7 @@ bool http_write(struct http_exchange *exchange, const void *data, size_t size, s
     if (!account(exchange, size, err))
         return false;
     bool last = exchange->bodiless || exchange->written == (uint64_t)exchange->reply_length;
+    awaiting_client(exchange);
     bool sent = exchange->ops->write(exchange, data, size, last, err);
     exchange->head_sent = true;
     exchange->ended = last;
@@ -111,6 +112,7 @@ bool exchange_write_from(struct http_exchange *exchange, int source, off_t *offs
     struct http_connection *connection = exchange->connection;
     if ((!exchange->head_sent && !http_flush(exchange, err)) || !account(exchange, size, err))
         return false;
+    awaiting_client(exchange);
     return transport_write_from(connection->transport, source, offset, size,
                                 connection->server->limits.stall_timeout_ms, err) ||
            write_failed(exchange, err);
@@ -153,6 +155,8 @@ bool http_reply_json(struct http_exchange *exchange, int status, const json_t *b
     auto_free char *text = json_dumps(body, JSON_COMPACT | JSON_ENCODE_ANY);
     if (!text)
         return error_set(err, ERROR_INTERNAL, "the reply cannot be written as JSON");
+    if (status == 429 || status == 503)
+        http_set_header(exchange, "Retry-After", "1");
     return http_reply(exchange, status, "application/json", text, strlen(text), err);
 }
 

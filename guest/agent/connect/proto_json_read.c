@@ -6,6 +6,11 @@
 #include "guest/agent/connect/proto_json.h"
 #include "proto/envd_types.pb-c.h"
 
+enum {
+    /* More than a command may have of arguments. */
+    VALUES_MAX = 1 << 18
+};
+
 static bool encode_message(struct evbuffer *out, const ProtobufCMessageDescriptor *type,
                            json_t *object, struct error *err);
 
@@ -161,6 +166,10 @@ static bool encode_message(struct evbuffer *out, const ProtobufCMessageDescripto
 void *proto_json_read(const ProtobufCMessageDescriptor *type, const char *text, size_t size,
                       struct error *err)
 {
+    if (!json_check(text, size, VALUES_MAX, NULL, err)) {
+        error_format_prefix(err, "the request");
+        return NULL;
+    }
     json_error_t problem;
     auto_json json_t *object = size ? json_loadb(text, size, 0, &problem) : json_object();
     if (!object && json_error_code(&problem) == json_error_null_character) {

@@ -1,6 +1,5 @@
 #include <criterion/criterion.h>
 
-#include "api-gw/mcp/parse.h"
 #include "api-gw/mcp/protocol.h"
 #include "api-gw/mcp/proxy.h"
 #include "common/base/alloc.h"
@@ -97,21 +96,4 @@ Test(mcp, the_proxys_url_is_a_scheme_a_host_and_a_port)
                                       "http://u@a:1", "http://a?b", "http://a:65536"};
     for (size_t i = 0; i < ARRAY_SIZE(bad); i++)
         cr_assert_not(proxy_parse_url(bad[i], &address, NULL), "%s", bad[i]);
-}
-
-Test(mcp, json_is_weighed_by_its_values_and_not_by_its_strings)
-{
-    static const char text[] = "{\"a,[{\": [1, \"\\\",[\", \"\\\\\", {}]}";
-    cr_assert_eq(parse_weight(text, strlen(text)), 6);
-    auto_json json_t *light = parse_bounded(text, 0, NULL);
-    cr_assert_eq(json_array_size(json_object_get(light, "a,[{")), 4);
-
-    auto_free char *heavy = xmalloc(3 * (size_t)PARSE_WEIGHT_MAX);
-    char *end = stpcpy(heavy, "[");
-    for (int i = 0; i < PARSE_WEIGHT_MAX / 2; i++)
-        end = stpcpy(end, "{},");
-    stpcpy(end, "0]");
-    struct error err;
-    cr_assert_null(parse_bounded(heavy, 0, &err));
-    cr_assert_eq(err.code, ERROR_TOO_LARGE);
 }

@@ -5,6 +5,8 @@ import { button, card, empty } from '../lib/widgets.js'
 import { openTerminal } from './xterm.js'
 
 const SERVICE = 'process.Process/'
+/** Bytes of input that may wait for the shell to take them. */
+const PENDING_MAX = 1 << 20
 
 /** Names this browser tab's shell in a sandbox, so that it finds the same one again. */
 function shellTag() {
@@ -24,8 +26,16 @@ function attach({ sandbox, signal }, terminal, notice) {
   const pty = (shrink = 0) => ({ size: { cols: terminal.cols - shrink, rows: terminal.rows } })
   let connected = false
   let typed = ''
+  const overflow = h(
+    'div',
+    { class: 'notice bad' },
+    h('span', {}, 'Input was dropped: at most 1 MiB can wait for the shell.'),
+    button('Dismiss', () => fill(notice)),
+  )
   /** Calls are made one after another, so that keys arrive in order. */
   let queue = Promise.resolve()
+  /** Whether a call is already in the queue that will take what is typed now. */
+  let sendQueued = false
 
   /**
    * A failure is left to the stream of output, which then ends too.
@@ -34,6 +44,7 @@ function attach({ sandbox, signal }, terminal, notice) {
    */
   function tell(method, message) {
     queue = queue.then(async () => {
+      if (method === 'SendInput') sendQueued = false
       const body = connected && message()
       if (body) await rpc(sandbox, SERVICE + method, { process, ...body }, signal).catch(() => {})
     })
@@ -41,7 +52,13 @@ function attach({ sandbox, signal }, terminal, notice) {
 
   /** @param {string} bytes one a character */
   function type(bytes) {
+    if (typed.length + bytes.length > PENDING_MAX) {
+      if (connected) fill(notice, overflow)
+      return
+    }
     typed += bytes
+    if (sendQueued) return
+    sendQueued = true
     tell('SendInput', () => {
       const input = typed && { pty: btoa(typed) }
       typed = ''

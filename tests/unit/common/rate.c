@@ -1,6 +1,6 @@
 #include <criterion/criterion.h>
 
-#include "api-gw/frame/rate.h"
+#include "common/base/rate.h"
 
 static int taken_of(int tries, struct rate *rate, int64_t now_ms)
 {

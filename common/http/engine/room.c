@@ -1,0 +1,232 @@
+#include "common/http/engine/room.h"
+
+#include <sys/ioctl.h>
+
+#include "common/base/clock.h"
+#include "common/base/log.h"
+#include "common/base/rate.h"
+#include "common/http/engine/exchange.h"
+#include "common/loop/fiber.h"
+#include "common/loop/loop.h"
+
+enum {
+    TICK_MS = 100
+};
+
+#define REFUSAL(text) text, "{\"code\":503,\"message\":\"" text "\"}"
+
+static const struct room_refusal no_connections = {
+    REFUSAL("the server has too many connections (max_connections)")};
+static const struct room_refusal no_stacks = {
+    REFUSAL("the server has too many tasks (vm.max_map_count)")};
+const struct room_refusal room_no_requests = {
+    REFUSAL("the server has too many requests in progress (max_requests)")};
+const struct room_refusal room_no_memory = {
+    REFUSAL("the server holds too much for other requests (buffer_memory)")};
+
+void room_init(struct room *room)
+{
+    TAILQ_INIT(&room->idle);
+    TAILQ_INIT(&room->stalled);
+}
+
+void room_clear(struct room *room)
+{
+    if (room->ticker)
+        event_free(room->ticker);
+}
+
+static void tick(evutil_socket_t fd, short events, void *server);
+
+static void keep_time(struct http_server *server)
+{
+    struct room *room = &server->room;
+    if (room->connections <= server->limits.connections / 2 &&
+        room->requests <= server->limits.requests / 2)
+        return;
+    if (!room->ticker && !(room->ticker = evtimer_new(loop_base(), tick, server)))
+        abort();
+    struct timeval interval = loop_interval(TICK_MS * time_scale());
+    if (!evtimer_pending(room->ticker, NULL))
+        evtimer_add(room->ticker, &interval);
+}
+
+static void tick(evutil_socket_t fd, short events, void *server)
+{
+    (void)fd, (void)events;
+    ((struct http_server *)server)->room.ticks++;
+    keep_time(server);
+}
+
+static const struct room_refusal *noted(const struct room_refusal *refusal)
+{
+    static struct rate rate;
+    if (rate_take(&rate, 1, clock_monotonic_ns()))
+        log_warn("refusing clients: %s", refusal->message);
+    return refusal;
+}
+
+static void enlist(struct client_wait *wait, struct client_waits *list)
+{
+    wait->list = list;
+    wait->since = wait->connection->server->room.ticks;
+    TAILQ_INSERT_TAIL(list, wait, link);
+}
+
+static void begin_idling(struct http_connection *connection)
+{
+    connection->idle = (struct client_wait){.connection = connection};
+    enlist(&connection->idle, &connection->server->room.idle);
+}
+
+void client_wait_begin(struct client_wait *wait, struct http_exchange *exchange)
+{
+    *wait = (struct client_wait){.connection = exchange->connection, .exchange = exchange};
+    if (exchange->admitted)
+        enlist(wait, &exchange->connection->server->room.stalled);
+}
+
+void client_wait_end(struct client_wait *wait)
+{
+    if (wait->list)
+        TAILQ_REMOVE(wait->list, wait, link);
+    wait->list = NULL;
+}
+
+static bool has_unread(const struct transport *transport)
+{
+    int unread = 0;
+    return ioctl(transport->fd, FIONREAD, &unread) == 0 && unread > 0;
+}
+
+/* Ends the longest wait, if it has lasted too long, and returns it. */
+static struct client_wait *take_longest(const struct room *room, struct client_waits *list)
+{
+    struct client_wait *wait;
+    while ((wait = TAILQ_FIRST(list)) && room->ticks - wait->since > ROOM_GRACE_MS / TICK_MS) {
+        const struct transport *transport = wait->connection->transport;
+        client_wait_end(wait);
+        if (transport->aborted || (wait->exchange && wait->exchange->lost))
+            continue;
+        if (wait->exchange || wait->reprieved || !has_unread(transport))
+            return wait;
+        /* Its next request may have just come. */
+        wait->reprieved = true;
+        enlist(wait, list);
+    }
+    return NULL;
+}
+
+/* The one that gives way is counted until its task has ended, so a count can pass its limit. */
+static bool is_near(size_t count, size_t limit)
+{
+    return count <= limit + limit / 8;
+}
+
+static bool find_place(struct http_server *server)
+{
+    struct room *room = &server->room;
+    if (room->connections < server->limits.connections)
+        return true;
+    if (!is_near(room->connections, server->limits.connections))
+        return false;
+    struct client_wait *wait = take_longest(room, &room->idle);
+    if (!wait && !(wait = take_longest(room, &room->stalled)))
+        return false;
+    transport_abort(wait->connection->transport);
+    return true;
+}
+
+static void cut_off(evutil_socket_t fd, short events, void *transport)
+{
+    (void)fd, (void)events;
+    transport_abort(transport);
+}
+
+bool room_enter(struct http_connection *connection)
+{
+    struct room *room = &connection->server->room;
+    if (find_place(connection->server)) {
+        room->connections++;
+        keep_time(connection->server);
+        begin_idling(connection);
+        return true;
+    }
+    noted(&no_connections);
+    if (room->surplus == connection->server->limits.surplus)
+        return false;
+    struct timeval life = loop_interval(ROOM_SURPLUS_MS * time_scale());
+    connection->surplus = evtimer_new(loop_base(), cut_off, connection->transport);
+    if (!connection->surplus || evtimer_add(connection->surplus, &life) < 0)
+        abort();
+    room->surplus++;
+    return true;
+}
+
+void room_leave(struct http_connection *connection)
+{
+    struct room *room = &connection->server->room;
+    client_wait_end(&connection->idle);
+    if (connection->surplus) {
+        event_free(connection->surplus);
+        room->surplus--;
+    } else {
+        room->connections--;
+    }
+}
+
+const struct room_refusal *room_admit(struct http_exchange *exchange)
+{
+    struct http_connection *connection = exchange->connection;
+    struct http_server *server = connection->server;
+    struct room *room = &server->room;
+    if (connection->surplus)
+        return &no_connections;
+    /* Each request may yet start a task. */
+    if (fiber_room() <= room->requests)
+        return noted(&no_stacks);
+    if (room->requests >= server->limits.requests) {
+        struct client_wait *wait = is_near(room->requests, server->limits.requests)
+                                       ? take_longest(room, &room->stalled)
+                                       : NULL;
+        if (!wait)
+            return noted(&room_no_requests);
+        http_abort(wait->exchange);
+    }
+    exchange->admitted = true;
+    room->requests++;
+    connection->requests++;
+    keep_time(server);
+    client_wait_end(&connection->idle);
+    return NULL;
+}
+
+static size_t beyond_own(size_t bytes)
+{
+    return bytes - MIN(bytes, (size_t)ROOM_OWN_BYTES);
+}
+
+bool http_reserve(struct http_exchange *exchange, size_t size, struct error *err)
+{
+    struct http_server *server = exchange->connection->server;
+    size_t more = beyond_own(exchange->bytes + size) - beyond_own(exchange->bytes);
+    if (more > 0 && server->room.bytes + more > server->limits.memory)
+        return err && error_set(err, ERROR_UNAVAILABLE, "%s", noted(&room_no_memory)->message);
+    server->room.bytes += more;
+    exchange->bytes += size;
+    return true;
+}
+
+void room_release(struct http_exchange *exchange)
+{
+    struct http_connection *connection = exchange->connection;
+    struct room *room = &connection->server->room;
+    room->bytes -= beyond_own(exchange->bytes);
+    exchange->bytes = 0;
+    if (!exchange->admitted)
+        return;
+    exchange->admitted = false;
+    room->requests--;
+    if (--connection->requests == 0)
+        begin_idling(connection);
+}

@@ -1,0 +1,154 @@
+"""Each daemon, when it may open no more files."""
+
+import contextlib
+import itertools
+import os
+import socket
+import subprocess
+import time
+from pathlib import Path
+
+import httpx
+import pytest
+from e2b import Sandbox
+from harness import Api, scaled, wait_until
+from harness.cluster import PROGRAMS
+from harness.doors import Door, descriptors, start_server
+
+pytestmark = pytest.mark.on_host
+
+
+@pytest.fixture(scope="module")
+def cluster(new_module_cluster):
+    return new_module_cluster(CUBE_NODE_POOL=0)
+
+
+@pytest.fixture(scope="module")
+def box(cluster):
+    with Sandbox.create(timeout=3600, request_timeout=scaled(120)) as made:
+        start_server(made)
+        yield made
+
+
+def set_limit(pid, limit):
+    """As the daemon's own user, which needs no capability."""
+    rows = dict(row.split(":", 1) for row in Path(f"/proc/{pid}/status").read_text().splitlines())
+    user, group = (int(rows[name].split()[0]) for name in ("Uid", "Gid"))
+    command = ["prlimit", f"--pid={pid}", f"--nofile={limit}:"]
+    subprocess.run(command, user=user, group=group, check=True)
+
+
+@contextlib.contextmanager
+def short_of_descriptors(pid, left=0):
+    usual = Path(f"/proc/{pid}/limits").read_text().split("Max open files")[1].split()[0]
+    used = descriptors(pid)
+    free = (number for number in itertools.count() if number not in used)
+    set_limit(pid, next(itertools.islice(free, left, None)))
+    try:
+        yield
+    finally:
+        set_limit(pid, usual)
+
+
+def cpu_seconds(pid):
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def attempt(door, method, path, **options):
+    """On a new connection. True if it was served, and False if it was shed as it should be."""
+    url = f"http://127.0.0.1:{door.port}{path}"
+    try:
+        reply = httpx.request(
+            method, url, headers=door.fields, timeout=scaled(60), verify=False, **options
+        )
+    except (httpx.ReadError, httpx.WriteError, httpx.RemoteProtocolError):
+        return False
+    if reply.is_success:
+        return True
+    assert (reply.status_code, reply.headers.get("Retry-After")) == (503, "1"), reply.text
+    return False
+
+
+def work(cluster, box):
+    """Which of these are served."""
+    api, proxy = Door("api", cluster, box), Door("proxy", cluster, box)
+    served = {
+        "create": attempt(api, "POST", "/v2/sandboxes", json={"templateID": "base", "timeout": 0}),
+        "change": attempt(
+            api, "POST", f"/sandboxes/{box.sandbox_id}/timeout", json={"timeout": 999}
+        ),
+        "port": attempt(proxy, "GET", "/"),
+    }
+    return {name for name, done in served.items() if done}
+
+
+def assert_recovered(cluster, box):
+    wait_until(lambda: len(work(cluster, box)) == 3)
+    wait_until(lambda: Api(cluster).sandbox_ids() == [box.sandbox_id])
+    wait_until(lambda: os.listdir(cluster.home / "node/sandboxes") == [box.sandbox_id])
+    wait_until(lambda: len(os.listdir(cluster.home / "node/machines")) == 1)
+    assert box.commands.run("echo alive").stdout == "alive\n"
+
+
+@pytest.mark.parametrize("seconds", [0.4, pytest.param(20, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("program", PROGRAMS)
+def test_it_sheds_load_without_spinning_and_recovers(cluster, box, program, seconds):
+    """The longer time spans heartbeats, and the checks that a daemon makes of its own sockets."""
+    pid, name = cluster.pid(program), program.removeprefix("cube-")
+    with short_of_descriptors(pid), contextlib.ExitStack() as callers:
+        if name not in ("api", "proxy"):
+            for _ in range(3):
+                caller = callers.enter_context(socket.socket(socket.AF_UNIX))
+                caller.connect(str(cluster.home / f"run/{name}.sock"))
+        served = work(cluster, box)
+        before = cpu_seconds(pid)
+        time.sleep(seconds)
+        assert cpu_seconds(pid) - before < seconds / 4
+        served &= work(cluster, box)
+    # Only what needs a new descriptor of this daemon may fail.
+    needs_none = {
+        "api": {"port"},
+        "proxy": {"create", "change"},
+        "scheduler": {"create", "change", "port"},
+        "nodelet": {"change"},
+        "vswitch": {"change", "port"},
+    }
+    assert needs_none[name] <= served
+    assert name not in ("api", "proxy") or served == needs_none[name]
+    assert cluster.pid(program) == pid and "listening again" not in cluster.log(program)
+    assert_recovered(cluster, box)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("program", PROGRAMS)
+def test_they_may_run_out_at_any_step(cluster, box, program):
+    pid, api = cluster.pid(program), Door("api", cluster, box)
+    path = f"/sandboxes/{box.sandbox_id}"
+    for left in range(1, 12):
+        with short_of_descriptors(pid, left):
+            work(cluster, box)
+            attempt(api, "GET", f"{path}/metrics")
+            paused = attempt(api, "POST", f"{path}/pause", json={})
+        assert Api(cluster).state(box.sandbox_id) == ("paused" if paused else "running")
+        if not paused:
+            Api(cluster).call("POST", f"{path}/pause", {})
+        with short_of_descriptors(pid, left):
+            attempt(api, "POST", f"{path}/connect", json={"timeout": 999})
+        Api(cluster).call("POST", f"{path}/connect", {"timeout": 999})
+    assert_recovered(cluster, box)
+
+
+@pytest.mark.slow
+def test_a_low_limit_at_the_start_lowers_max_connections(cluster, box):
+    cluster.kill("proxy", 15)
+    cluster.shell(
+        f"ulimit -n 240; {cluster.bin}/cubectl up --port {cluster.port} --backend {cluster.backend}"
+    )
+    assert "taking 100 connections, not 8192" in cluster.log("proxy")
+    with Door("proxy", cluster, box) as door:
+        for _ in range(400):
+            door.connect()
+        wait_until(lambda: attempt(door, "GET", "/"))
+    cluster.kill("proxy", 15)
+    cluster.up()
