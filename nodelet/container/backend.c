@@ -270,7 +270,8 @@ static bool launch_directly(struct machine *machine, struct error *err)
                   stream_read(peer, &pid, sizeof pid, timeout_ms, err) &&
                   machine_set_process(machine, pid, err) && network_add_veth(machine->id, pid, err);
     close_fd(&peer);
-    return await_helper(machine, helper, linked ? err : NULL) && linked;
+    /* If the helper has failed, that is the cause of any failure above. */
+    return await_helper(machine, helper, err) && linked;
 }
 
 static bool launch_with_runtime(struct machine *machine, struct error *err)

@@ -8,6 +8,7 @@ import fcntl
 import json
 import math
 import os
+import re
 import statistics
 import subprocess
 import tempfile
@@ -16,6 +17,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
+import httpx
 from harness import Cluster, wait_until
 from harness.cluster import PROGRAMS, ROOT
 
@@ -27,6 +29,9 @@ SUSTAINED = 100
 FEW, CROWD = 20, 2000
 IDLE_SECONDS = 60  # the node measures an idle sandbox in full once in this time
 LOOP_CTL_REMOVE = 0x4C81
+METRICS_PORT = 9570
+ON_A_TIMER = {"Heartbeat", "Changes", "AddAudit", "Authenticate"}
+EVENTS = [("system calls", ""), ("page faults", ""), ("CPU time", "ms")]
 
 
 class Start(NamedTuple):
@@ -183,30 +188,58 @@ def start():
 
 
 def count_events(*target):
-    """What perf counts in the target and the processes that it starts, for each of COUNTED."""
-    events = "raw_syscalls:sys_enter,page-faults,task-clock"
+    """What perf counts in the target and the processes that it starts: EVENTS, then connects."""
+    events = "raw_syscalls:sys_enter,page-faults,task-clock,syscalls:sys_enter_connect"
     with tempfile.NamedTemporaryFile("r") as report:
         command = ["perf", "stat", "-x,", "-o", report.name, "-e", events, *target]
-        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
-        return [float(line.split(",")[0]) / COUNTED for line in report if line[0].isdigit()]
+        output = subprocess.check_output(command, text=True)
+        return [float(line.split(",")[0]) for line in report if line[0].isdigit()], output
+
+
+def calls_served():
+    """By the scheduler, the nodelet and the switch, but for those that run on a timer."""
+    pages = (
+        httpx.get(f"http://127.0.0.1:{METRICS_PORT + offset}/metrics", trust_env=False).text
+        for offset in (2, 3, 4)
+    )
+    counts = re.findall(r'cube_rpc_seconds_count{method="[^"]*/(\w+)"} (\d+)', "".join(pages))
+    return sum(int(count) for name, count in counts if name not in ON_A_TIMER)
+
+
+def count_start(node):
+    """EVENTS in every process of the cluster, and the round trips between those: each call, and
+    each new connection, which carries one request to the nodelet or the agent."""
+    processes = subprocess.check_output(["pgrep", "-d,", "^cube-"], text=True).strip()
+    calls = calls_served()
+    (*counts, connects), output = count_events("-p", processes, "--", *node.client())
+    calls = calls_served() - calls
+    node.end([output.split()[2]])
+    return *counts, calls + connects
 
 
 @benchmark()
 def events():
-    """With the pool off, so that all the work of a start is counted."""
+    """Medians for one start. With the pool on, the work of filling it is not counted."""
     if not os.path.ismount("/sys/kernel/tracing"):
         subprocess.run(["mount", "-t", "tracefs", "tracefs", "/sys/kernel/tracing"], check=True)
-    with Node(0) as node, crun() as peer:
-        node.start(), peer.sample()
-        daemons = ",".join(str(node.pid(program)) for program in PROGRAMS)
-        ours = count_events("-p", daemons, "--", *node.client(rounds=COUNTED))
-        repeat = f'for i in $(seq {COUNTED}); do "$@" || exit; done'
-        theirs = count_events("--", "sh", "-c", repeat, "sh", *peer.command, "peer")
-    names = [("system calls", ""), ("page faults", ""), ("CPU time", "ms")]
-    return [
-        Row(f"start, pool off / crun run: {name}", mine, other, unit)
-        for (name, unit), mine, other in zip(names, ours, theirs, strict=True)
-    ]
+    rows = []
+    for name, pool in [("start, pool on", 1), ("start, pool off", 0)]:
+        with Node(pool, CUBE_METRICS_LISTEN=f"127.0.0.1:{METRICS_PORT}") as node, crun() as peer:
+            node.sample(), peer.sample()
+            pairs = [
+                (count_start(node), count_events("--", *peer.command, "peer")[0])
+                for _ in range(COUNTED)
+            ]
+        ours, theirs = (
+            [statistics.median(column) for column in zip(*side, strict=True)]
+            for side in zip(*pairs, strict=True)
+        )
+        rows += [
+            Row(f"{name} / crun run: {event}", ours[i], theirs[i], unit)
+            for i, (event, unit) in enumerate(EVENTS)
+        ]
+        rows.append(Row(f"{name}: round trips inside the cluster", ours[-1], None, ""))
+    return rows
 
 
 @benchmark()
