@@ -181,7 +181,7 @@ Test(virtio_net, frames_of_any_size_arrive_whole_and_marked_however_buffers_come
     start(FEATURE(VIRTIO_NET_F_MRG_RXBUF));
     unsigned seed = 1;
     for (int round = 0, waiting = 0; round < 2000; round++) {
-        for (; waiting < DRIVER_QUEUE_SIZE / 2 && rand_r(&seed) % 3 > 0; waiting++)
+        for (; waiting < DRIVER_QUEUE_SIZE / 2 && rand_r(&seed) % 2; waiting++)
             offer_odd_buffer(&seed);
         memset(driver.wiring.memory->dirty, 0, DRIVER_RAM / GUEST_PAGE_SIZE / 8);
         size_t size = 60 + (size_t)rand_r(&seed) % (round % 16 ? 300 : FRAME_SIZE - 60);
