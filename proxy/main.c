@@ -53,11 +53,15 @@ static bool configure(struct error *err)
 METRIC(requests, COUNTER, "cube_proxy_requests_total",
        "Finished requests, by the class of their status.", "status");
 METRIC(active, GAUGE, "cube_proxy_active_requests", "Requests and streams in progress.");
+METRIC(routes, GAUGE, "cube_proxy_cached_routes", "Sandboxes whose routes were used of late.");
+METRIC(kept, GAUGE, "cube_proxy_kept_connections", "Idle connections into sandboxes.");
 static int64_t active_count;
 
 static void collect(void)
 {
     metric_add(&active, (double)active_count, NULL);
+    metric_add(&routes, (double)directory_size(), NULL);
+    metric_add(&kept, (double)upstream_kept_count(), NULL);
 }
 
 static bool handle_and_count(struct http_exchange *exchange, void *context, struct error *err)

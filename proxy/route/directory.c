@@ -22,6 +22,13 @@ enum {
 
 static struct table destinations;
 
+/* An old route is of use only while the scheduler is down, and the standby list has no newer. */
+static bool is_spent(const struct destination *destination, int64_t now)
+{
+    return !destination->route->running || now - destination->used_at > FORGET_MS ||
+           (now - destination->fetched_at >= FRESH_MS && standby_as_of() > destination->fetched_at);
+}
+
 static void sweep(void *unused)
 {
     (void)unused;
@@ -30,8 +37,7 @@ static void sweep(void *unused)
         int64_t now = clock_monotonic_ms();
         struct destination *destination;
         table_foreach (destination, &destinations) {
-            bool stale = !destination->route->running || now - destination->used_at > FORGET_MS;
-            if (stale && destination->references == 0) {
+            if (destination->references == 0 && is_spent(destination, now)) {
                 table_remove(&destinations, destination->route->sandbox_id);
                 upstream_retire(destination);
                 destination_free(destination);
@@ -47,6 +53,11 @@ bool directory_start(struct error *err)
     standby_start();
     task_start(sweep, NULL);
     return true;
+}
+
+size_t directory_size(void)
+{
+    return destinations.count;
 }
 
 /* Takes the message. */

@@ -5,6 +5,7 @@
 #include "proxy/route/destination.h"
 
 bool directory_start(struct error *err);
+size_t directory_size(void);
 
 /* Both may wait. They return a reference for directory_release, or NULL: with ERROR_NOT_FOUND from
  * the first and ERROR_UNAUTHENTICATED from the second if there is no such sandbox. */

@@ -1,5 +1,6 @@
 #include "proxy/route/standby.h"
 
+#include "common/base/clock.h"
 #include "common/base/table.h"
 #include "common/base/text.h"
 #include "common/cluster/member.h"
@@ -15,10 +16,16 @@ static struct table routes;
 /* Takes the place of `routes` once it is whole. */
 static struct table afresh;
 static bool filled;
+static int64_t as_of;
 
 bool standby_ready(void)
 {
     return filled;
+}
+
+int64_t standby_as_of(void)
+{
+    return as_of;
 }
 
 const Cube__Route *standby_find(const char *sandbox_id)
@@ -43,6 +50,7 @@ static void follow(void *unused)
     cursor.run = run;
     for (bool rebuilding = false;;) {
         auto_message Cube__RouteChanges *changes = NULL;
+        int64_t asked_at = clock_monotonic_ms();
         if (!rpc_call(member_scheduler(), &cube__routes__descriptor, "Changes", &cursor, &changes,
                       &(struct rpc_options){.read_only = true}, NULL)) {
             task_sleep(POLL_MS);
@@ -64,6 +72,7 @@ static void follow(void *unused)
             rebuilding = false;
             filled = true;
         }
+        as_of = asked_at;
         if (routes.count > 2 * changes->total + SLACK)
             *run = '\0';
         task_sleep(POLL_MS);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stdint.h>
 
 #include "proto/route.pb-c.h"
 
@@ -11,3 +12,5 @@ void standby_start(void);
 const Cube__Route *standby_find(const char *sandbox_id);
 /* Whether it has been filled. */
 bool standby_ready(void);
+/* It has each sandbox that was running at this time on the monotonic clock. */
+int64_t standby_as_of(void);

@@ -52,6 +52,11 @@ void upstream_set_limit(size_t limit)
     all_limit = limit;
 }
 
+size_t upstream_kept_count(void)
+{
+    return all_count;
+}
+
 static bool leads_to_envd(const struct upstream *upstream)
 {
     return upstream->port == CHANNEL_ENVD_PORT;

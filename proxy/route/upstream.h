@@ -18,6 +18,7 @@ struct upstream;
 
 /* Of idle connections in all. Until it is set, none is kept. */
 void upstream_set_limit(size_t limit);
+size_t upstream_kept_count(void);
 
 /* Waits, as destination_dial. */
 struct upstream *upstream_dial(const struct errand *errand, struct error *err);

@@ -2,7 +2,7 @@
 
 import httpx
 import pytest
-from harness import Api
+from harness import Api, scaled, wait_until
 
 pytestmark = pytest.mark.on_host
 
@@ -62,3 +62,26 @@ def test_every_daemon_serves_true_numbers_to_the_holder_of_the_token_alone(new_c
         assert scrape(port, team.key).status_code == scrape(port, "x").status_code == 401
         assert running not in str(found)
     assert "cube_" not in cluster.api("GET", "/metrics").text
+
+
+@pytest.mark.slow
+def test_the_proxy_forgets_old_routes_and_still_serves_them_with_no_scheduler(new_cluster):
+    cluster = new_cluster(CUBE_NODE_POOL="0", CUBE_METRICS_LISTEN=f"127.0.0.1:{API + 10}")
+    api = Api(cluster)
+    ended, running = api.create(), api.create()
+
+    def held():
+        seen = samples(PROXY + 10)
+        return seen["cube_proxy_cached_routes"], seen["cube_proxy_kept_connections"]
+
+    with httpx.Client(timeout=scaled(60), trust_env=False, verify=False) as client:
+
+        def answers(box):
+            return client.get(f"{cluster.proxy_url}/sandbox/{box}/49983/health").is_success
+
+        wait_until(lambda: answers(ended) and answers(running) and held() == (2, 2))
+        api.call("DELETE", f"/sandboxes/{ended}")
+        wait_until(lambda: held() == (0, 0))
+        cluster.kill("scheduler")
+        assert answers(running) and not answers(ended)
+    cluster.up()
