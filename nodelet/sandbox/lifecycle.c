@@ -201,6 +201,9 @@ void lifecycle_kill(const char *id)
     if (!sandbox)
         return;
     log_info("sandbox %s is killed", id);
+    /* Or it could still answer on a connection that the proxy kept. */
+    if (sandbox->machine && sandbox->machine->backend->lingers)
+        machine_stop(sandbox->machine);
     sandbox_remove(sandbox);
 }
 

@@ -171,7 +171,7 @@ static bool fits(const struct upstream *kept, const struct errand *errand)
 /* Whether a request that cannot be sent again would risk too much on it. */
 static bool too_fresh(const struct upstream *kept, const struct errand *errand)
 {
-    return !errand->repeatable && !leads_to_envd(kept) && kept->served == 1 &&
+    return !errand->repeatable && !leads_to_envd(kept) && kept->served < 2 &&
            clock_monotonic_ms() - kept->idle_since < SETTLE_MS * time_scale();
 }
 
@@ -201,7 +201,7 @@ static bool worth_keeping(const struct upstream *upstream, const struct errand *
     const struct keeper *keeper = keeper_of(errand);
     const struct upstream *newest = LIST_FIRST(&keeper->kept);
     /* Or a run of POSTs would leave one behind for each, until the first had settled. */
-    if (upstream->served == 1 && newest && fits(newest, errand) && too_fresh(newest, errand))
+    if (upstream->served < 2 && newest && fits(newest, errand) && too_fresh(newest, errand))
         return false;
     return all_limit > 0 && keeper->kept_count < KEPT_BY_CLIENT_MAX &&
            destination->kept_count < KEPT_BY_SANDBOX_MAX;
