@@ -10,8 +10,9 @@
 enum {
     VIRTIO_GUEST_CID = 3,
     VIRTIO_MAC_SIZE = 6,
-    /* Further ones are closed at once. */
-    VIRTIO_VSOCK_CONNECTIONS_MAX = 1024,
+    /* Further ones are closed at once. It is above what the agent serves, so that a sandbox's
+     * visitors cannot shut out its owner or the nodelet here. */
+    VIRTIO_VSOCK_CONNECTIONS_MAX = 4352,
 };
 
 /* Blocks are 4 KiB, so a file system on it needs blocks of that size. Borrows the disk. */

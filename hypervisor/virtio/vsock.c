@@ -47,7 +47,7 @@ struct vsock {
     size_t connection_count;
     /* Saved, so that a late packet of an old connection never matches a new one. */
     uint32_t next_port;
-    struct ports resets[RESETS_MAX];
+    struct ports *resets;
     size_t reset_count;
 };
 
@@ -120,7 +120,7 @@ static bool accept_connections(struct vsock *vsock)
 static void queue_reset(struct vsock *vsock, uint32_t host_port, uint32_t guest_port)
 {
     if (vsock->reset_count < RESETS_MAX)
-        vsock->resets[vsock->reset_count++] = (struct ports){host_port, guest_port};
+        array_append(vsock->resets, vsock->reset_count, ((struct ports){host_port, guest_port}));
 }
 
 static void take_packet(struct vsock *vsock, struct virtq_chain *chain)
@@ -304,6 +304,7 @@ static void vsock_release(struct virtio_device *device)
     event_free(vsock->listener_event);
     event_free(vsock->retry_event);
     close(vsock->listener);
+    free(vsock->resets);
 }
 
 static const struct virtio_type vsock_type = {

@@ -1,5 +1,6 @@
 #include <criterion/criterion.h>
 #include <errno.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
@@ -302,4 +303,23 @@ Test(vsock, each_restore_resets_old_connections_and_spares_the_first_new_one)
         cr_assert_eq(host_take(fd), 'y');
         old_port = port;
     }
+}
+
+Test(vsock, the_connection_after_the_limit_is_closed_and_a_copy_resets_all_the_others)
+{
+    const rlim_t files = 2 * VIRTIO_VSOCK_CONNECTIONS_MAX + 100;
+    if (setrlimit(RLIMIT_NOFILE, &(struct rlimit){files, files}) < 0)
+        cr_skip_test("it needs %lu descriptors", files);
+    for (int i = 0; i < VIRTIO_VSOCK_CONNECTIONS_MAX; i++) {
+        dial();
+        guest_expect(VIRTIO_VSOCK_OP_REQUEST);
+    }
+    int extra = dial();
+    cr_assert_not(guest_take());
+    cr_assert_eq(read(extra, payload, 1), 0);
+
+    driver_move_to(&driver, new_device());
+    for (int i = 0; i < VIRTIO_VSOCK_CONNECTIONS_MAX; i++)
+        guest_expect(VIRTIO_VSOCK_OP_RST);
+    cr_assert_not(guest_take());
 }
