@@ -10,6 +10,7 @@ enum {
     MSRS_MAX = 1024,
     MSR_BATCH_MAX = 255, /* KVM's limit for one call */
     MSR_TSC = 0x10,
+    MSR_DEBUG_CONTROL = 0x1d9,
     MSR_TSC_DEADLINE = 0x6e0,
 };
 
@@ -143,6 +144,17 @@ static bool save_msrs(struct vm *vm, int vcpu, Cube__VmmVcpu *state, struct erro
     return true;
 }
 
+/* It starts at zero, and some AMD hosts write to the kernel's log whenever it is set. */
+static size_t drop_idle_debug_control(struct kvm_msr_entry *entries, size_t count)
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (entries[i].index != MSR_DEBUG_CONTROL || entries[i].data != 0)
+            entries[kept++] = entries[i];
+    }
+    return kept;
+}
+
 static bool restore_msrs(int vcpu, int first, const ProtobufCBinaryData *saved, struct error *err)
 {
     size_t count = saved->len / sizeof(struct kvm_msr_entry);
@@ -153,6 +165,7 @@ static bool restore_msrs(int vcpu, int first, const ProtobufCBinaryData *saved, 
      * can take longer than that between two vCPUs. */
     if (vcpu != first && transfer_msrs(first, KVM_GET_MSRS, entries, 1) != 1)
         return error_set(err, ERROR_INTERNAL, "KVM does not give the TSC");
+    count = drop_idle_debug_control(entries, count);
     for (size_t done = 0; done < count; done++) {
         done += transfer_msrs(vcpu, KVM_SET_MSRS, entries + done, count - done);
         if (done == count)

@@ -13,6 +13,7 @@ enum {
     READY_TIMEOUT_MS = 120000,
     READY_PAUSE_MS = 50,
     READY_PAUSE_MAX_MS = 500,
+    DEATH_DELAY_MS = 200,
     ENTROPY_BYTES = 64,
     OUTPUT_TAIL_MAX = 500,
 };
@@ -49,7 +50,13 @@ bool launch_claim(const struct machine *machine, const Cube__StoredLaunch *launc
         claim.entropy = (ProtobufCBinaryData){.data = entropy, .len = sizeof entropy};
         claim.wall_ns = clock_wall_ns();
     }
-    return launch_send_claim(machine, &claim, err) || error_prefix(err, "set up the sandbox");
+    if (launch_send_claim(machine, &claim, err))
+        return true;
+    /* For a restored machine this may be the first call. Its sockets close just before it ends. */
+    if (err && machine->memory_restored && err->code == ERROR_UNAVAILABLE &&
+        task_wait_fd(machine->pidfd, EV_READ, DEATH_DELAY_MS * time_scale()))
+        machine_explain_death(machine, err->message, sizeof err->message);
+    return error_prefix(err, "set up the sandbox");
 }
 
 bool launch_has_commands(const Cube__StoredLaunch *launch)

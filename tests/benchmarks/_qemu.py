@@ -64,6 +64,7 @@ class Qemu:
                 command + arguments,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
                 pass_fds=[self._theirs.fileno(), *fds],
             )
 
