@@ -8,6 +8,7 @@
 #include "nodelet/machine/programs.h"
 #include "nodelet/microvm/boot.h"
 #include "nodelet/microvm/chain.h"
+#include "nodelet/microvm/lesson.h"
 #include "nodelet/microvm/vmm.h"
 #include "nodelet/volume/export.h"
 
@@ -122,34 +123,6 @@ static bool checkpoint(struct machine *machine, const struct checkpoint_request 
     return false;
 }
 
-struct lesson {
-    const char *checkpoint, *envd_version;
-    Cube__VmmWorkingSet *working_set;
-};
-
-static bool store_lesson(void *argument, struct error *err)
-{
-    const struct lesson *lesson = argument;
-    auto_message Cube__MicrovmRecord *record = record_load(lesson->checkpoint, err);
-    if (!record)
-        return false;
-    Cube__MicrovmRecord learnt = *record;
-    learnt.working_set = lesson->working_set;
-    learnt.envd_version = (char *)lesson->envd_version;
-    return record_save(&learnt, lesson->checkpoint, true, err);
-}
-
-static bool learn(struct machine *machine, const char *folder, struct error *err)
-{
-    Cube__VmmRequest request = CUBE__VMM_REQUEST__INIT;
-    request.action_case = CUBE__VMM_REQUEST__ACTION_WORKING_SET;
-    request.working_set = true;
-    auto_message Cube__VmmReply *reply = vmm_call(machine, &request, NULL, 0, err);
-    return reply &&
-           task_offload(store_lesson,
-                        &(struct lesson){folder, machine->envd_version, reply->working_set}, err);
-}
-
 const struct backend backend_microvm = {
     .name = "microvm",
     .keeps_memory = true,
@@ -165,5 +138,5 @@ const struct backend backend_microvm = {
     .measure = record_measure,
     .proceed = proceed,
     .mount = volume_export,
-    .learn = learn,
+    .learn = lesson_learn,
 };

@@ -155,7 +155,7 @@ bool vmm_start(struct machine *machine, const Cube__MicrovmRecord *record, bool 
     start->cpus = machine->resources.cpus;
     start->memory_mb = machine->resources.memory_mb;
     start->state = record->state;
-    start->working_set = record->working_set;
+    start->working_set = rehearsal ? NULL : record->working_set;
     start->rehearsal = rehearsal;
 
     int pair[2];

@@ -7,7 +7,7 @@
 #include "proto/vmm.pb-c.h"
 
 /* Starts the VMM on the files that `record` lists, which are in the machine's folder. It restores
- * the record's state if there is one, and else boots. */
+ * the record's state if there is one, and else boots. A rehearsal maps no working set ahead. */
 bool vmm_start(struct machine *machine, const Cube__MicrovmRecord *record, bool rehearsal,
                struct error *err);
 

@@ -11,6 +11,7 @@
 #include "nodelet/machine/launch.h"
 
 enum {
+    REHEARSALS = 3,
     TIMEOUT_MS = 5000,
     REPLY_MAX = 64 << 10,
     ENVELOPE_SIZE = 5,
@@ -61,12 +62,10 @@ void rehearsal_warm(const struct machine *machine)
     task_sleep(SETTLE_MS);
 }
 
-void rehearsal_run(const char *folder, const Cube__StoredCheckpoint *manifest)
+static bool rehearse(const char *folder, const Cube__StoredCheckpoint *manifest, struct error *err)
 {
     const struct machine_source source = {backend_named(manifest->backend), .checkpoint = folder,
                                           .rehearsal = true};
-    if (!source.backend->learn)
-        return;
     struct machine_resources resources = machine_resources_from_message(manifest->resources);
     char name[21], token[33];
     random_id(name, sizeof name);
@@ -75,12 +74,22 @@ void rehearsal_run(const char *folder, const Cube__StoredCheckpoint *manifest)
     spec.sandbox_id = name;
     spec.access_token = token;
 
-    struct error err = {0};
-    struct machine *machine = machine_create(&source, &resources, &err);
-    bool claimed = machine && launch_claim(machine, manifest->launch, &spec, &err);
+    struct machine *machine = machine_create(&source, &resources, err);
+    bool claimed = machine && launch_claim(machine, manifest->launch, &spec, err);
     if (claimed)
         send_command(machine, token);
-    if (!claimed || !source.backend->learn(machine, folder, &err))
-        log_warn("rehearse a start from %s: %s", folder, err.message);
+    bool learnt = claimed && source.backend->learn(machine, folder, err);
     machine_destroy_later(machine);
+    return learnt;
+}
+
+void rehearsal_run(const char *folder, const Cube__StoredCheckpoint *manifest)
+{
+    struct error err = {0};
+    for (int i = 0; i < REHEARSALS && backend_named(manifest->backend)->learn; i++) {
+        if (!rehearse(folder, manifest, &err)) {
+            log_warn("rehearse a start from %s: %s", folder, err.message);
+            return;
+        }
+    }
 }

@@ -8,6 +8,6 @@
  * finish what it has put off, or every copy would do that for itself. */
 void rehearsal_warm(const struct machine *machine);
 
-/* Starts a copy of the saved boot in `folder` and takes it through a claim and a first command, for
- * its backend to learn from. */
+/* Takes a few copies of the saved boot in `folder` through a claim and a first command, for their
+ * backend to learn from. */
 void rehearsal_run(const char *folder, const Cube__StoredCheckpoint *manifest);
