@@ -206,7 +206,7 @@ def test_missing_program_is_named_and_leaks_nothing(cluster, sandbox, pytestconf
 @pytest.mark.not_on("gvisor", "its /proc counts neither private memory nor bytes written")
 def test_endless_output_with_no_client_or_a_stuck_one_takes_no_memory(cluster, sandbox):
     def written(pid):
-        return int(run(sandbox, f"awk '/wchar/ {{print $2}}' /proc/{pid}/io"))
+        return int(sandbox.commands.run(f"awk '/wchar/ {{print $2}}' /proc/{pid}/io").stdout)
 
     before = agent_memory(sandbox)
     with Envd(cluster, sandbox) as envd, envd.start("exec yes") as events:
