@@ -14,12 +14,9 @@
 #include <sys/syscall.h>
 
 #include "common/base/cleanup.h"
+#include "common/base/confine.h"
 #include "common/base/rootless.h"
 #include "common/base/text.h"
-
-/* Pids are below 2^22, so ids from here on are each one process's. The range is one that systemd
- * leaves unassigned, above those that it gives to containers. */
-#define FIRST_USER_ID 0x7f000000U
 
 /* The busiest first. */
 static const uint32_t allowed_calls[] = {
@@ -63,7 +60,7 @@ bool jail_enter(struct error *err)
     auto_close int folder = open(root, O_PATH | O_DIRECTORY | O_CLOEXEC);
     if (rmdir(root) < 0 || folder < 0 || fchdir(folder) < 0 || chroot(".") < 0)
         return error_from_errno(err, "enter the VMM's root folder");
-    uid_t id = rootless() ? ROOTLESS_JAIL_ID : FIRST_USER_ID + (uid_t)getpid();
+    uid_t id = rootless() ? ROOTLESS_JAIL_ID : CONFINE_OWN_ID;
     if (setgroups(0, NULL) < 0 || setresgid(id, id, id) < 0 || setresuid(id, id, id) < 0 ||
         prctl(PR_SET_DUMPABLE, 0) < 0)
         return error_from_errno(err, "become user %u", id);

@@ -382,6 +382,9 @@ def test_the_network_stack_has_no_rights_and_no_secret(user, internet):
         [stack] = [Path(f"/proc/{p}") for p, who in user.processes().items() if who == jailed]
         assert b"swordfish" not in (stack / "environ").read_bytes()
         assert re.search(r"^CapPrm:\s0+$", (stack / "status").read_text(), re.M)
+        assert re.search(r"^Seccomp:\s2$", (stack / "status").read_text(), re.M)
+        [switch] = [p for p, who in user.processes().items() if who == ("cube-vswitch", UID)]
+        assert re.search(r"^CapPrm:\s0+$", Path(f"/proc/{switch}/status").read_text(), re.M)
         assert os.readlink(stack / "root").endswith("(deleted)")
         assert os.readlink(stack / "ns/net") != os.readlink("/proc/self/ns/net")
 

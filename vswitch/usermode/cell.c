@@ -1,13 +1,16 @@
 #include "vswitch/usermode/cell.h"
 
+#include <fcntl.h>
 #include <grp.h>
 #include <linux/if_ether.h>
 #include <linux/if_packet.h>
 #include <linux/virtio_net.h>
 #include <sched.h>
+#include <sys/ioctl.h>
 #include <sys/prctl.h>
 
 #include "common/base/cleanup.h"
+#include "common/base/confine.h"
 #include "common/base/file.h"
 #include "common/base/rootless.h"
 #include "common/config/paths.h"
@@ -63,6 +66,34 @@ static bool give_up_rights(struct error *err)
         prctl(PR_SET_DUMPABLE, 0) < 0 || prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
         return error_from_errno(err, "confine the network stack");
     return true;
+}
+
+bool cell_filter(struct error *err)
+{
+    const struct allowed_call calls[] = {
+        ALLOW(read),
+        ALLOW(write),
+        ALLOW(writev),
+        ALLOW(poll),
+        ALLOW(recvfrom),
+        ALLOW(sendto),
+        ALLOW(recvmsg),
+        ALLOW(sendmsg),
+        ALLOW(accept4),
+        ALLOW(bind),
+        ALLOW(listen),
+        ALLOW(connect),
+        ALLOW(shutdown),
+        ALLOW(getsockname),
+        ALLOW(getpeername),
+        ALLOW(getsockopt),
+        ALLOW(setsockopt),
+        ALLOW_IF(socket, 0, AF_INET),
+        ALLOW_IF(ioctl, 1, FIONREAD),
+        ALLOW_IF(fcntl, 1, F_GETFL),
+        ALLOW_IF(fcntl, 1, F_SETFL),
+    };
+    return confine_calls(calls, ARRAY_SIZE(calls), err);
 }
 
 bool cell_enter(pid_t pid, int frames, struct cell_wire *wire, struct error *err)

@@ -15,3 +15,5 @@ struct cell_wire {
 /* Moves this process in. With a `pid`, the wire is a new veth to eth0 in that process's network
  * namespace, which needs no /dev/net/tun; otherwise it is `frames`. */
 bool cell_enter(pid_t pid, int frames, struct cell_wire *wire, struct error *err);
+/* Then leaves it only the system calls of IPv4 sockets. */
+bool cell_filter(struct error *err);

@@ -233,7 +233,8 @@ static _Noreturn void serve(int peer, int frames)
     bool ready = stream_read(peer, &pid, sizeof(pid), TASK_FOREVER, &err) &&
                  cell_enter(pid, frames, &stack.wire, &err) &&
                  ((stack.slirp = new_slirp(&stack)) ||
-                  error_set(&err, ERROR_INTERNAL, "libslirp refuses its settings"));
+                  error_set(&err, ERROR_INTERNAL, "libslirp refuses its settings")) &&
+                 cell_filter(&err);
     if (stream_write(peer, &err, sizeof(err), TASK_FOREVER, NULL) && ready)
         run(&stack);
     _exit(!ready);

@@ -3,7 +3,7 @@
  * libslirp opens a socket to whatever the guest dials and asks nobody first. So it runs in a
  * network namespace with no way out, in which every address is local. Before it sees a packet for a
  * new destination, a socket is bound there; and that end of each flow is handed to the switch. The
- * process has no files, no capabilities and no secrets. */
+ * process has no files, no capabilities, no secrets and few system calls. */
 #pragma once
 
 #include <sys/types.h>

@@ -7,6 +7,7 @@
 
 #include "common/base/alloc.h"
 #include "common/base/clock.h"
+#include "common/base/confine.h"
 #include "common/base/file.h"
 #include "common/base/log.h"
 #include "common/base/text.h"
@@ -143,8 +144,10 @@ static bool start(const Cube__UserSwitchStart *request, struct error *err)
         return error_set(err, ERROR_UNSUPPORTED,
                          "[network] bandwidth cannot be enforced in user mode; unset it");
     credentials_hold(request->secrets, request->n_secrets);
+    if ((request->n_secrets > 0 && !load_authority(err)) || !confine_user(err))
+        return false;
     task_start(take_sockets, NULL);
-    return request->n_secrets == 0 || load_authority(err);
+    return true;
 }
 
 static void serve(void *unused)

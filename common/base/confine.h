@@ -1,0 +1,31 @@
+/* For a helper process that parses what strangers sent. It must have no other thread yet. */
+#pragma once
+
+#include <stdint.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "common/base/error.h"
+
+/* An id that only this process has. Pids are below 2^22, and the range is one that systemd leaves
+ * unassigned, above those that it gives to containers. */
+#define CONFINE_OWN_ID (0x7f000000U + (uid_t)getpid())
+
+/* Whether this is the host's root, and not just a user namespace's. */
+bool confine_is_root(void);
+/* Gives up every capability for good. The host's root also becomes CONFINE_OWN_ID. */
+bool confine_user(struct error *err);
+
+struct allowed_call {
+    int number;
+    bool conditional;
+    unsigned argument;
+    uint64_t value;
+};
+
+#define ALLOW(name) ((struct allowed_call){.number = SYS_##name})
+#define ALLOW_IF(name, argument, value) ((struct allowed_call){SYS_##name, true, argument, value})
+
+/* From now on it may make these calls, manage memory that is not executable, tell the time, close
+ * and exit. Every other call fails with EPERM. */
+bool confine_calls(const struct allowed_call *calls, size_t count, struct error *err);
