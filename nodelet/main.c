@@ -14,6 +14,8 @@
 #include "nodelet/config/settings.h"
 #include "nodelet/container/helper.h"
 #include "nodelet/embedded/import.h"
+#include "nodelet/image/pull.h"
+#include "nodelet/layer/pieces.h"
 #include "nodelet/machine/cgroup.h"
 #include "nodelet/machine/files.h"
 #include "nodelet/network/network.h"
@@ -119,6 +121,11 @@ int main(int argc, char **argv)
         helper_main(argc - 2, argv + 2);
     if (argc > 1 && text_equal(argv[1], EXPORT_OPTION))
         volume_export_main(argc - 2, argv + 2);
+    if (argc > 1 && text_equal(argv[1], PIECES_OPTION))
+        pieces_main(argc - 2, argv + 2);
+    if (argc > 2 && text_equal(argv[1], PULL_OPTION))
+        image_pull_main(argv + 2);
+    pieces_decode_apart();
     if (argc > 1 && text_equal(argv[1], IMPORT_OPTION))
         return import_main(argc - 2, argv + 2);
     /* Were it set by mistake, containers would get the host's own ids. */

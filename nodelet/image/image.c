@@ -1,6 +1,8 @@
 #include "nodelet/image/image.h"
 
 #include <fcntl.h>
+#include <linux/openat2.h>
+#include <sys/syscall.h>
 
 #include "common/base/alloc.h"
 #include "common/base/file.h"
@@ -30,9 +32,12 @@ static bool open_file(struct layout *layout, const char *path, struct extent *ex
         *extent = extent_of_node(node);
         return true;
     }
-    auto_free char *whole = xasprintf("%s/%s", layout->folder, path);
+    /* skopeo has less right to the host's files than we do. */
+    struct open_how how = {.flags = O_RDONLY | O_NONBLOCK | O_CLOEXEC,
+                           .resolve = RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS};
+    auto_close int folder = open(layout->folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
     close_fd(&layout->fd);
-    if ((layout->fd = open(whole, O_RDONLY | O_CLOEXEC)) < 0)
+    if (folder < 0 || (layout->fd = (int)syscall(SYS_openat2, folder, path, &how, sizeof how)) < 0)
         return error_from_errno(err, "open the image's %s", path);
     *extent = extent_of_file(layout->fd);
     return true;

@@ -1,20 +1,27 @@
 #include "nodelet/image/pull.h"
 
 #include <fcntl.h>
+#include <sched.h>
 #include <signal.h>
+#include <sys/mount.h>
+#include <sys/prctl.h>
 
 #include "common/base/alloc.h"
+#include "common/base/confine.h"
 #include "common/base/encoding.h"
 #include "common/base/file.h"
 #include "common/base/text.h"
 #include "common/loop/process.h"
 #include "nodelet/image/image.h"
 
+#define CREDENTIALS "auth.json"
+
 enum {
     NAME_MAX_LENGTH = 512,
     POLL_MS = 250,
     LOG_MAX = 1 << 20,
     CAUSE_MAX = 300,
+    AUTHORITY_MAX = 4 << 20,
 };
 
 /* What skopeo says, and what that means. The first that fits wins. */
@@ -70,6 +77,15 @@ static bool write_credentials(const struct pull *pull, const char *path, struct 
     return file_replace_volatile(path, text, strlen(text), 0600, err);
 }
 
+/* The original may be for root's eyes only. */
+static bool copy_authority(const char *path, const char *folder, struct error *err)
+{
+    size_t size;
+    auto_free char *text = file_read(path, AUTHORITY_MAX, &size, err);
+    auto_free char *copy = xasprintf("%s/ca.crt", folder);
+    return text && file_replace_volatile(copy, text, size, 0644, err);
+}
+
 /* skopeo takes a tag or a digest, and the digest says more. */
 static char *source_of(const char *image)
 {
@@ -112,24 +128,23 @@ bool image_pull(const struct pull *pull, const char *folder, struct error *err)
         return error_set(err, ERROR_INVALID, "that is not the name of an image");
 
     auto_free char *source = source_of(pull->image);
-    auto_free char *target = xasprintf("oci:%s", folder);
-    auto_free char *log_path = xasprintf("%s/log", folder);
-    auto_free char *ca_link = xasprintf("%s/ca.crt", folder);
-    auto_free char *credentials = xasprintf("%s/auth.json", folder);
-    auto_free char *credentials_option = xasprintf("--src-authfile=%s", credentials);
-    auto_free char *ca_option = xasprintf("--src-cert-dir=%s", *pull->ca ? folder : "");
-    if (!folder_make(folder, 0700, err) || !write_credentials(pull, credentials, err))
+    auto_free char *credentials = xasprintf("%s/" CREDENTIALS, folder);
+    if (!folder_make(folder, 0700, err) || !write_credentials(pull, credentials, err) ||
+        (*pull->ca && !copy_authority(pull->ca, folder, err)))
         return false;
-    auto_close int log = open(log_path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
-    if (log < 0 || (*pull->ca && symlink(pull->ca, ca_link) < 0))
+    /* It has no name, so nothing else can be put in its place. */
+    auto_close int log = filetree_open_nameless(folder);
+    if (log < 0)
         return error_from_errno(err, "prepare %s", folder);
+    auto_free char *log_path = xasprintf("/proc/self/fd/%d", log);
 
     pid_t pid = process_start(
-        ARGV("setpriv", "--pdeathsig=KILL", "skopeo", "copy", "--quiet", "--remove-signatures",
-             "--dest-oci-accept-uncompressed-layers", ca_option,
-             *pull->user ? credentials_option : "--src-no-creds",
-             pull->insecure ? "--src-tls-verify=false" : "--src-tls-verify=true", source, target),
-        &(struct process_options){.errors = log}, err);
+        ARGV("/proc/self/exe", PULL_OPTION, "skopeo", "copy", "--quiet", "--remove-signatures",
+             "--dest-oci-accept-uncompressed-layers",
+             *pull->ca ? "--src-cert-dir=." : "--src-cert-dir=",
+             *pull->user ? "--src-authfile=" CREDENTIALS : "--src-no-creds",
+             pull->insecure ? "--src-tls-verify=false" : "--src-tls-verify=true", source, "oci:."),
+        &(struct process_options){.errors = log, .directory = folder}, err);
     if (pid < 0)
         return false;
 
@@ -143,4 +158,31 @@ bool image_pull(const struct pull *pull, const char *folder, struct error *err)
         }
     }
     return status == 0 || explain(log_path, err);
+}
+
+/* skopeo goes by whole paths, and only root can follow the folder's. */
+static bool move_in(struct error *err)
+{
+    uid_t id = CONFINE_OWN_ID;
+    if (chown(".", id, id) < 0 || chown(CREDENTIALS, id, id) < 0 || unshare(CLONE_NEWNS) < 0 ||
+        mount(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL) < 0 ||
+        mount(".", "/tmp", NULL, MS_BIND, NULL) < 0 || chdir("/tmp") < 0)
+        return error_from_errno(err, "give skopeo its folder");
+    static const char *const folders[] = {"HOME", "TMPDIR", "XDG_CONFIG_HOME", "XDG_DATA_HOME",
+                                          "XDG_RUNTIME_DIR"};
+    for (size_t i = 0; i < ARRAY_SIZE(folders); i++)
+        setenv(folders[i], "/tmp", true);
+    return true;
+}
+
+_Noreturn void image_pull_main(char **argv)
+{
+    struct error err;
+    if ((!confine_is_root() || move_in(&err)) && confine_user(&err)) {
+        prctl(PR_SET_PDEATHSIG, SIGKILL); /* only now: a change of user clears it */
+        execvp(*argv, argv);
+        error_format_errno(&err, "run skopeo");
+    }
+    fprintf(stderr, "%s\n", err.message);
+    _exit(1);
 }

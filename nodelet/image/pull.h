@@ -22,3 +22,9 @@ bool image_pull(const struct pull *pull, const char *folder, struct error *err);
 
 /* The registry's host and port, on the heap. */
 char *image_registry(const char *image);
+
+#define PULL_OPTION "--pull"
+
+/* Becomes that command, with no privileges and the current folder as its own.
+ * Whoever reads that folder must take it for a stranger's work. */
+_Noreturn void image_pull_main(char **argv);

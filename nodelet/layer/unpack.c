@@ -1,20 +1,18 @@
 #include "nodelet/layer/unpack.h"
 
-#include <archive.h>
-#include <archive_entry.h>
 #include <limits.h>
 
 #include "common/base/alloc.h"
-#include "common/base/file.h"
 #include "common/base/text.h"
 #include "common/template/path.h"
 #include "nodelet/layer/edit.h"
+#include "nodelet/layer/pieces.h"
 
 #define WHITEOUT_PREFIX ".wh."
 #define OPAQUE_MARK ".wh..wh..opq"
 
 enum {
-    BUFFER_SIZE = 256 << 10
+    NS_PER_SECOND = 1000000000
 };
 
 struct hard_link {
@@ -24,12 +22,12 @@ struct hard_link {
 struct unpacking {
     struct filetree *tree;
     const struct unpack_options *options;
-    struct archive *archive;
-    struct extent rest;
+    char *top, *path;          /* of the archive's root, and of the latest member */
+    struct file_node *filling; /* that member, if its content is wanted */
+    uint64_t content_size;
     /* Those that came before their targets. */
     struct hard_link *links;
     size_t link_count;
-    char input[BUFFER_SIZE], output[BUFFER_SIZE];
 };
 
 struct extent extent_of_file(int fd)
@@ -38,44 +36,11 @@ struct extent extent_of_file(int fd)
     return (struct extent){.fd = fd, .size = (uint64_t)MAX(size, 0)};
 }
 
-static la_ssize_t read_input(struct archive *archive, void *context, const void **buffer)
+static void finish(struct unpacking *state)
 {
-    struct unpacking *state = context;
-    size_t size = MIN(state->rest.size, BUFFER_SIZE);
-    if (!file_read_at(state->rest.fd, state->input, size, state->rest.offset)) {
-        archive_set_error(archive, errno, "%s", strerror(errno));
-        return -1;
-    }
-    state->rest.offset += size;
-    state->rest.size -= size;
-    *buffer = state->input;
-    return (la_ssize_t)size;
-}
-
-static void finish(struct unpacking **state)
-{
-    archive_read_free((*state)->archive);
-    free((*state)->links);
-    free(*state);
-}
-
-static bool begin(struct unpacking *state, const struct extent *extent)
-{
-    state->rest = *extent;
-    state->archive = archive_read_new();
-    archive_read_support_format_tar(state->archive);
-    archive_read_support_format_empty(state->archive);
-    archive_read_support_filter_gzip(state->archive);
-    archive_read_support_filter_zstd(state->archive);
-    archive_read_support_filter_xz(state->archive);
-    archive_read_support_filter_bzip2(state->archive);
-    return archive_read_open(state->archive, state, NULL, read_input, NULL) == ARCHIVE_OK;
-}
-
-static bool damaged(const struct unpacking *state, struct error *err)
-{
-    const char *cause = archive_error_string(state->archive);
-    return error_set(err, ERROR_INVALID, "the archive is damaged: %s", cause ? cause : "cut short");
+    free(state->top);
+    free(state->path);
+    free(state->links);
 }
 
 /* Where a name in the archive leads, which is never above the folder being unpacked into. */
@@ -133,113 +98,114 @@ static void apply_whiteout(struct filetree *tree, const char *path)
         filetree_hide_earlier(tree, entry->node);
 }
 
-static struct file_node *node_of(struct filetree *tree, struct archive_entry *entry,
+static struct file_node *node_of(struct filetree *tree, const Cube__ArchiveMember *member,
                                  struct error *err)
 {
-    int64_t uid = archive_entry_uid(entry), gid = archive_entry_gid(entry);
-    if (uid < 0 || uid >= UINT32_MAX || gid < 0 || gid >= UINT32_MAX) {
+    if (member->uid < 0 || member->uid >= UINT32_MAX || member->gid < 0 ||
+        member->gid >= UINT32_MAX) {
         error_format(err, ERROR_INVALID, "its owner is out of range");
         return NULL;
     }
     struct file_attributes attributes = {
-        .mode = archive_entry_mode(entry) & (S_IFMT | 07777),
-        .uid = (uint32_t)uid,
-        .gid = (uint32_t)gid,
-        .modified = {archive_entry_mtime(entry), archive_entry_mtime_nsec(entry)},
+        .mode = member->mode & (S_IFMT | 07777),
+        .uid = (uint32_t)member->uid,
+        .gid = (uint32_t)member->gid,
+        .modified = {member->modified_s, member->modified_ns % NS_PER_SECOND},
     };
-    const char *name;
-    const void *value;
-    size_t size;
     bool valid = true;
-    archive_entry_xattr_reset(entry);
-    while (valid && archive_entry_xattr_next(entry, &name, &value, &size) == ARCHIVE_OK)
-        valid = filetree_add_xattr(tree, &attributes, name, value, size, err);
+    for (size_t i = 0; valid && i < member->n_attributes; i++) {
+        const Cube__ArchiveAttribute *given = member->attributes[i];
+        valid = filetree_add_xattr(tree, &attributes, given->name,
+                                   given->value.data ?: (const void *)"", given->value.len, err);
+    }
     struct file_node *node = valid ? filetree_node(tree, &attributes) : NULL;
     free(attributes.xattrs);
     return node;
 }
 
-static bool fill(struct unpacking *state, struct archive_entry *entry, struct file_node *node,
-                 struct error *err)
+static bool set_target(struct filetree *tree, struct file_node *node, const char *target,
+                       struct error *err)
 {
-    if (file_is(node, S_IFLNK)) {
-        const char *target = archive_entry_symlink(entry);
-        node->size = target ? strlen(target) : 0;
-        if (node->size == 0 || node->size >= PATH_MAX)
-            return error_set(err, ERROR_INVALID, "the link's target is empty or too long");
-        node->target = filetree_keep(state->tree, target, node->size);
-    }
-    while (file_is(node, S_IFREG)) {
-        la_ssize_t size = archive_read_data(state->archive, state->output, BUFFER_SIZE);
-        if (size <= 0)
-            return size == 0 || damaged(state, err);
-        if (!filetree_append(state->tree, node, state->output, (size_t)size, err))
-            return false;
-    }
+    node->size = strlen(target);
+    if (node->size == 0 || node->size >= PATH_MAX)
+        return error_set(err, ERROR_INVALID, "the link's target is empty or too long");
+    node->target = filetree_keep(tree, target, node->size);
     return true;
 }
 
-static bool apply(struct unpacking *state, struct archive_entry *entry, const char *path,
-                  struct error *err)
+static bool apply(struct unpacking *state, const Cube__ArchiveMember *member, struct error *err)
 {
+    const char *path = state->path;
     if (state->options->whiteouts && text_after(basename(path), WHITEOUT_PREFIX)) {
         apply_whiteout(state->tree, path);
         return true;
     }
-    if (archive_entry_hardlink(entry))
-        return add_hard_link(state, path, archive_entry_hardlink(entry), err);
+    if (member->is_hard_link)
+        return add_hard_link(state, path, member->target, err);
 
-    mode_t type = archive_entry_filetype(entry);
-    if (type != AE_IFREG && type != AE_IFDIR && type != AE_IFLNK && type != AE_IFIFO)
+    mode_t mode = member->mode;
+    if (!S_ISREG(mode) && !S_ISDIR(mode) && !S_ISLNK(mode) && !S_ISFIFO(mode))
         return true;
-    struct file_node *node = node_of(state->tree, entry, err);
-    return node && fill(state, entry, node, err) && edit_put(state->tree, path, node, err);
+    struct file_node *node = node_of(state->tree, member, err);
+    state->filling = S_ISREG(mode) ? node : NULL;
+    return node && (!S_ISLNK(mode) || set_target(state->tree, node, member->target, err)) &&
+           edit_put(state->tree, path, node, err);
+}
+
+/* What is passed over is still inflated, so it counts. */
+static bool check_size(struct unpacking *state, const Cube__ArchivePiece *piece, struct error *err)
+{
+    uint64_t limit = state->tree->limits.size;
+    state->content_size += piece->content.len;
+    if (MAX(piece->inflated, state->content_size) / 2 > limit + GIB ||
+        (piece->member && piece->member->size > limit))
+        return error_set(err, ERROR_TOO_LARGE,
+                         "the files unpack to more than the limit of %llu MiB",
+                         (unsigned long long)(limit / MIB));
+    return true;
+}
+
+static bool take(struct unpacking *state, const Cube__ArchivePiece *piece, struct error *err)
+{
+    const Cube__ArchiveMember *member = piece->member;
+    if (member && strlen(member->path) >= PATH_MAX)
+        return error_set(err, ERROR_INVALID, "the path %.100s... is too long", member->path);
+    if (!check_size(state, piece, err) || !filetree_check(state->tree, err))
+        return false;
+    if (!member)
+        return !state->filling ||
+               filetree_append(state->tree, state->filling, piece->content.data, piece->content.len,
+                               err) ||
+               error_prefix(err, "%.300s", state->path);
+    free(state->path);
+    state->path = place_of(state, member->path);
+    state->filling = NULL;
+    return text_equal(state->path, state->top) || is_skipped(state, state->path) ||
+           apply(state, member, err) || error_prefix(err, "%.300s", state->path);
 }
 
 bool unpack(struct filetree *tree, const struct extent *archive,
             const struct unpack_options *options, struct error *err)
 {
-    auto_cleanup(finish) struct unpacking *state = xnew(struct unpacking);
-    state->tree = tree;
-    state->options = options;
-    if (!begin(state, archive))
-        return damaged(state, err);
-    auto_free char *top = place_of(state, "");
-
-    /* A name that is not ASCII gives a warning, and comes through as the bytes that it was. */
-    struct archive_entry *entry;
-    for (int status; (status = archive_read_next_header(state->archive, &entry)) != ARCHIVE_EOF;) {
-        const char *name =
-            status == ARCHIVE_OK || status == ARCHIVE_WARN ? archive_entry_pathname(entry) : NULL;
-        if (!name)
-            return damaged(state, err);
-        if (strlen(name) >= PATH_MAX)
-            return error_set(err, ERROR_INVALID, "the path %.100s... is too long", name);
-        /* What is passed over is still inflated, so it counts. */
-        if ((uint64_t)archive_filter_bytes(state->archive, 0) / 2 > tree->limits.size + GIB ||
-            (uint64_t)archive_entry_size(entry) > tree->limits.size)
-            return error_set(err, ERROR_TOO_LARGE,
-                             "the files unpack to more than the limit of %llu MiB",
-                             (unsigned long long)(tree->limits.size / MIB));
-
-        auto_free char *path = place_of(state, name);
-        if (!filetree_check(tree, err))
+    auto_cleanup(finish) struct unpacking state = {.tree = tree, .options = options};
+    state.top = place_of(&state, "");
+    auto_pieces struct pieces *pieces = pieces_open(archive, tree, err);
+    for (;;) {
+        const Cube__ArchivePiece *piece = pieces ? pieces_next(pieces, err) : NULL;
+        if (piece && !piece->member && piece->content.len == 0)
+            break;
+        if (!piece || !take(&state, piece, err))
             return false;
-        if (!text_equal(path, top) && !is_skipped(state, path) && !apply(state, entry, path, err))
-            return error_prefix(err, "%.300s", path);
     }
-    for (size_t i = 0; i < state->link_count; i++)
-        if (!link_now(tree, &state->links[i], err))
-            return error_prefix(err, "%.300s", state->links[i].path);
+    for (size_t i = 0; i < state.link_count; i++)
+        if (!link_now(tree, &state.links[i], err))
+            return error_prefix(err, "%.300s", state.links[i].path);
     return true;
 }
 
 bool unpack_recognises(const struct extent *archive)
 {
-    auto_cleanup(finish) struct unpacking *state = xnew(struct unpacking);
-    struct archive_entry *entry;
-    if (!begin(state, archive))
-        return false;
-    int status = archive_read_next_header(state->archive, &entry);
-    return status == ARCHIVE_OK || status == ARCHIVE_WARN;
+    auto_pieces struct pieces *pieces = pieces_open(archive, NULL, NULL);
+    const Cube__ArchivePiece *first = pieces ? pieces_next(pieces, NULL) : NULL;
+    return first && first->member;
 }
