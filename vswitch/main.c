@@ -1,9 +1,8 @@
-#include "common/base/cleanup.h"
-#include "common/base/file.h"
+#include <unistd.h>
+
 #include "common/base/log.h"
 #include "common/base/text.h"
 #include "common/cluster/settings.h"
-#include "common/config/paths.h"
 #include "common/loop/daemon.h"
 #include "common/metrics/endpoint.h"
 #include "common/metrics/metric.h"
@@ -17,6 +16,8 @@
 #include "vswitch/egress/trust.h"
 #include "vswitch/host/gateway.h"
 #include "vswitch/host/perimeter.h"
+#include "vswitch/root/client.h"
+#include "vswitch/root/helper.h"
 #include "vswitch/service/service.h"
 #include "vswitch/usermode/switch.h"
 
@@ -33,28 +34,50 @@ static void collect(void)
     metric_add(&state, switching, NULL);
 }
 
+/* Whatever restarts the daemon then brings back both. */
+static void end_without_helper(void)
+{
+    log_error("the root helper has ended, so the switch does too");
+    service_stop();
+    _exit(1);
+}
+
+/* Nothing waits once the sockets are open, so nothing is read from them as root. */
+static bool start_as_root(struct error *err)
+{
+    return root_start(end_without_helper, err) && forwarder_start(err) && proxy_start(err) &&
+           datagram_start(err);
+}
+
 static bool start_switching(struct error *err)
 {
-    if (!datapath_load(err) || !audit_start(err) || !perimeter_start(err) || !ports_restore(err))
+    if (!audit_start(err) || !perimeter_start(err) || !ports_restore(err))
         return false;
     rules_prune(perimeter());
-    return gateway_start(err) && forwarder_start(err) && proxy_start(err) && datagram_start(err);
+    return true;
 }
 
 static bool start(struct error *err)
 {
-    auto_free char *folder = paths_in_home("vswitch");
-    if (!folder_make(folder, 0700, err) || !trust_start(err) ||
-        !metrics_start(METRICS_VSWITCH, err))
+    if (!trust_start(err))
         return false;
-    metrics_on_scrape(collect);
     /* Sandboxes are of use without a network, so the daemon stays to say why they have none. */
     struct error failure;
-    switching = start_switching(&failure);
+    bool linked = start_as_root(&failure);
+    if (!daemon_leave_root(err) || !metrics_start(METRICS_VSWITCH, err))
+        return false;
+    metrics_on_scrape(collect);
+    switching = linked && start_switching(&failure);
     if (switching)
         return service_start(NULL, err);
     log_error("sandboxes have no network: %s", failure.message);
     return service_start(failure.message, err);
+}
+
+static void stop(void)
+{
+    service_stop();
+    root_stop();
 }
 
 static bool clean(struct error *err)
@@ -67,12 +90,15 @@ int main(int argc, char **argv)
     static const struct daemon daemon = {
         .name = "cube-vswitch",
         .summary = "Isolates, filters and records the traffic of Cubicle's sandboxes.",
+        .starts_as_root = true,
         .configure = configure,
         .start = start,
-        .stop = service_stop,
+        .stop = stop,
         .clean = clean,
     };
     if (argc == 2 && text_equal(argv[1], USER_SWITCH_OPTION))
         return user_switch_main();
+    if (argc == 2 && text_equal(argv[1], ROOT_HELPER_OPTION))
+        return root_helper_main();
     return daemon_main(&daemon, argc, argv);
 }

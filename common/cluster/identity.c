@@ -161,7 +161,7 @@ bool identity_decode(struct identity *identity, const char *text, struct error *
 bool identity_save(const struct identity *identity, const char *path, struct error *err)
 {
     auto_free char *text = identity_encode(identity);
-    return file_replace(path, text, strlen(text), 0600, err);
+    return file_replace(path, text, strlen(text), 0640, err);
 }
 
 bool identity_load(struct identity *identity, const char *path, struct error *err)

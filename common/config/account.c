@@ -22,6 +22,7 @@ static const struct {
     [ACCOUNT_SCHEDULER] = {"cubicle-scheduler", "cube-scheduler"},
     [ACCOUNT_API] = {"cubicle-api", "cube-api", true},
     [ACCOUNT_PROXY] = {"cubicle-proxy", "cube-proxy", true},
+    [ACCOUNT_SWITCH] = {"cubicle-vswitch", "cube-vswitch"},
     [GROUP_ALL] = {"cubicle-control"},
     [GROUP_SERVERS] = {"cubicle-tls"},
 };

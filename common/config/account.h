@@ -12,8 +12,9 @@ enum account {
     ACCOUNT_SCHEDULER,
     ACCOUNT_API,
     ACCOUNT_PROXY,
-    GROUP_ALL,     /* only a group: those three */
+    GROUP_ALL,     /* only a group: every account */
     GROUP_SERVERS, /* only a group: the gateway and the proxy, which serve clients */
+    ACCOUNT_SWITCH,
 };
 
 const char *account_name(enum account account);

@@ -29,6 +29,9 @@ static const struct place {
     {"scheduler", FOLDER, ACCOUNT_SCHEDULER, ACCOUNT_SCHEDULER, 0700},
     {"api", FOLDER, ACCOUNT_API, ACCOUNT_API, 0700},
     {"proxy", FOLDER, ACCOUNT_PROXY, ACCOUNT_PROXY, 0700},
+    {"vswitch", FOLDER, ACCOUNT_ROOT, ACCOUNT_ROOT, 0711},
+    {"vswitch/ports", FOLDER, ACCOUNT_SWITCH, ACCOUNT_SWITCH, 0700},
+    {"vswitch/audit-v1", FOLDER, ACCOUNT_SWITCH, ACCOUNT_SWITCH, 0700},
     {"admin.key", EMPTY_FILE, ACCOUNT_SCHEDULER, ACCOUNT_SCHEDULER, 0600},
     {"metrics.token", IF_PRESENT, ACCOUNT_ROOT, GROUP_ALL, 0640},
 
@@ -40,6 +43,9 @@ static const struct place {
     {"cluster", IF_PRESENT, ACCOUNT_ROOT, ACCOUNT_ROOT, 0755},
     {"cluster/gateway", IF_PRESENT, ACCOUNT_API, ACCOUNT_API, 0700},
     {"cluster/proxy", IF_PRESENT, ACCOUNT_PROXY, ACCOUNT_PROXY, 0700},
+    /* The switch asks for secrets as the node. The folder passes its group on to each renewal. */
+    {"cluster/node", IF_PRESENT, ACCOUNT_ROOT, ACCOUNT_SWITCH, S_ISGID | 0710},
+    {"cluster/node/identity.pem", IF_PRESENT, ACCOUNT_ROOT, ACCOUNT_SWITCH, 0640},
 
     {"run", FOLDER, ACCOUNT_ROOT, ACCOUNT_ROOT, 0711},
     {"run/cube-scheduler.lock", EMPTY_FILE, ACCOUNT_SCHEDULER, ACCOUNT_SCHEDULER, 0600},
@@ -50,7 +56,7 @@ static const struct place {
     {"run/nodelet.sock", IF_PRESENT, ACCOUNT_ROOT, ACCOUNT_SCHEDULER, 0660},
     {"run/tunnel.sock", IF_PRESENT, ACCOUNT_ROOT, ACCOUNT_PROXY, 0660},
     {"run/volumes.sock", IF_PRESENT, ACCOUNT_ROOT, ACCOUNT_API, 0660},
-    {"run/vswitch.sock", IF_PRESENT, ACCOUNT_ROOT, ACCOUNT_ROOT, 0600},
+    {"run/vswitch", FOLDER, ACCOUNT_SWITCH, ACCOUNT_SWITCH, 0700},
 };
 
 static bool has_access(const struct place *place, const struct stat *status)
@@ -119,15 +125,16 @@ static bool make(const struct place *place, const char *path, struct error *err)
            error_from_errno(err, "make %s", path);
 }
 
-/* The scheduler cannot write in run/, where the others look for its socket. */
-static bool link_scheduler(struct error *err)
+/* An account cannot write in run/, where the others look for its socket. */
+static bool link_socket(const char *service, struct error *err)
 {
-    auto_free char *path = paths_in_home("run/scheduler.sock");
+    auto_free char *path = paths_in_home("run/%s.sock", service);
+    auto_free char *target = xasprintf("%s/rpc.sock", service);
     struct stat status;
     if (lstat(path, &status) == 0 && S_ISLNK(status.st_mode))
         return true;
     unlink(path);
-    return symlink("scheduler/rpc.sock", path) == 0 || error_from_errno(err, "make %s", path);
+    return symlink(target, path) == 0 || error_from_errno(err, "make %s", path);
 }
 
 bool layout_prepare(enum account account, struct error *err)
@@ -145,7 +152,8 @@ bool layout_prepare(enum account account, struct error *err)
             (!make(place, path, err) || !set_access(place, path, err)))
             return false;
     }
-    return account != ACCOUNT_SCHEDULER || link_scheduler(err);
+    return (account != ACCOUNT_SCHEDULER || link_socket("scheduler", err)) &&
+           (account != ACCOUNT_SWITCH || link_socket("vswitch", err));
 }
 
 bool layout_apply(const char *path, struct error *err)

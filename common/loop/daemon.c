@@ -1,7 +1,9 @@
 #include "common/loop/daemon.h"
 
 #include <fcntl.h>
+#include <linux/capability.h>
 #include <signal.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/un.h>
@@ -111,23 +113,41 @@ static bool lock_home(struct error *err)
     return true;
 }
 
+static bool stay_root(const struct error *cause)
+{
+    log_warn("running as root, since %s", cause->message);
+    return true;
+}
+
+bool daemon_leave_root(struct error *err)
+{
+    struct error cause;
+    if (geteuid() != 0)
+        return true;
+    return account_can_reach(paths_home(), &cause)
+               ? account_enter(account_of_program(self.daemon->name), err)
+               : stay_root(&cause);
+}
+
 /* systemd starts a daemon in its account. Started by root, it enters the account itself. */
 static bool enter_home(struct error *err)
 {
     enum account account = account_of_program(self.daemon->name);
     if (geteuid() != 0 || account == ACCOUNT_ROOT)
         return lock_home(err);
+    /* systemd has run --prepare, and then lets such a daemon change no owner. */
+    if (self.daemon->starts_as_root)
+        return (prctl(PR_CAPBSET_READ, CAP_CHOWN) != 1 || layout_prepare(account, err)) &&
+               lock_home(err);
     if (!layout_prepare(account, err) || !lock_home(err))
         return false;
     if (!account_can_reach(paths_cache(), NULL))
         paths_hold_cache();
     struct error cause;
     auto_free char *templates = xasprintf("%s/templates", paths_cache());
-    if (account_can_reach(paths_home(), &cause) && account_can_enter(paths_cache(), &cause) &&
-        account_can_enter(templates, &cause))
-        return account_enter(account, err);
-    log_warn("running as root, since %s", cause.message);
-    return true;
+    return account_can_enter(paths_cache(), &cause) && account_can_enter(templates, &cause)
+               ? daemon_leave_root(err)
+               : stay_root(&cause);
 }
 
 pid_t daemon_running(const char *name)

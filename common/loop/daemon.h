@@ -8,6 +8,8 @@
 struct daemon {
     const char *name;    /* "cube-proxy" */
     const char *summary; /* one line, for --help */
+    /* It has an account, but `start` begins as root and calls daemon_leave_root. */
+    bool starts_as_root;
     /* Reads its config sections and nothing else. It is all that --check runs. */
     bool (*configure)(struct error *err);
     /* Runs in a task, and returns once the daemon serves. Whoever started it is then told. */
@@ -24,6 +26,9 @@ struct daemon {
  * instance uses a home, its account if it has one, and the loop. Readiness goes to $NOTIFY_SOCKET
  * as systemd defines it. */
 int daemon_main(const struct daemon *daemon, int argc, char **argv);
+
+/* Before any thread starts. In a home that its account cannot reach, it stays root and says so. */
+bool daemon_leave_root(struct error *err);
 
 /* The pid of the daemon of this name that uses this home, or 0. Not for a daemon to ask of itself:
  * closing the lock file would drop its lock. */

@@ -39,7 +39,7 @@ struct rpc_server {
     struct table endpoints;
     struct replay_cache replays;
     rpc_guard *guard;
-    uid_t gateway_user, proxy_user;
+    uid_t gateway_user, proxy_user, switch_user;
     LIST_HEAD(, delivery) deliveries;
     size_t running, bytes;
 };
@@ -214,9 +214,10 @@ static enum peer_role role_of_sender(const struct rpc_server *server, const nng_
         return 0;
     if (nng_pipe_get_uint64(nng_msg_get_pipe(message), NNG_OPT_IPC_PEER_UID, &user) != 0)
         return PEER_STRANGER;
-    return user == server->gateway_user ? PEER_GATEWAY
-           : user == server->proxy_user ? PEER_PROXY
-                                        : 0;
+    return user == server->gateway_user  ? PEER_GATEWAY
+           : user == server->proxy_user  ? PEER_PROXY
+           : user == server->switch_user ? PEER_NODE
+                                         : 0;
 }
 
 static void serve(void *argument)
@@ -303,5 +304,6 @@ void rpc_server_offer(struct rpc_server *server, rpc_guard *guard)
     server->guard = guard;
     server->gateway_user = account_user(ACCOUNT_API);
     server->proxy_user = account_user(ACCOUNT_PROXY);
+    server->switch_user = account_user(ACCOUNT_SWITCH);
     link_offer("rpc", ~(unsigned)PEER_STRANGER, rpc_server_serve_link, server);
 }

@@ -67,7 +67,7 @@ static void check_daemons(struct finding *finding)
 static void check_accounts(struct finding *finding)
 {
     struct error err;
-    found_ok(finding, "only the nodelet and the switch are root");
+    found_ok(finding, "only the nodelet and the switch's helper are root");
     for (const char *const *program = service_programs; *program; program++) {
         pid_t pid = daemon_running(*program);
         auto_free char *folder = xasprintf("/proc/%d", pid);

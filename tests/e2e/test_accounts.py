@@ -1,4 +1,4 @@
-"""The scheduler, the gateway and the proxy are not root, and reach only what they need."""
+"""No daemon but the nodelet is root, and each reaches only what it needs."""
 
 import subprocess
 from pathlib import Path
@@ -44,6 +44,7 @@ def allowed(who, test, home, names):
             ["tls/server.key"],
             ["run/scheduler.sock", "run/tunnel.sock"],
         ),
+        ("vswitch", 0, [], ["run/scheduler.sock", "run/vswitch.sock"]),
     ],
 )
 def test_a_daemon_has_only_what_it_needs(cluster, program, capabilities, readable, reachable):
@@ -53,8 +54,9 @@ def test_a_daemon_has_only_what_it_needs(cluster, program, capabilities, readabl
     assert all((cluster.home / name).exists() for name in SECRETS + SOCKETS)
     assert allowed(who, "-r", cluster.home, SECRETS) == readable
     assert allowed(who, "-w", cluster.home, SOCKETS) == reachable
-    folders = [".", "run", "tls", "scheduler", "api", "proxy"]
-    assert allowed(who, "-w", cluster.home, folders) == [program]
+    folders = [".", "run", "tls", "scheduler", "api", "proxy", "vswitch", "vswitch/ports"]
+    own = "vswitch/ports" if program == "vswitch" else program
+    assert allowed(who, "-w", cluster.home, folders) == [own]
 
 
 def test_another_user_has_nothing(cluster):

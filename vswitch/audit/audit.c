@@ -10,8 +10,8 @@
 #include "vswitch/audit/journal.h"
 #include "vswitch/datapath/datapath.h"
 #include "vswitch/datapath/flows.h"
-#include "vswitch/host/frame.h"
 #include "vswitch/host/perimeter.h"
+#include "vswitch/root/client.h"
 
 static const char *const refusals[OUTCOME_COUNT] = {
     [OUTCOME_SPOOFED] = "false source address",
@@ -227,7 +227,7 @@ static void review_flow(const struct flow_key *key, const struct flow *seen, voi
     if (!flow.ended || flow.path == PATH_CUT) {
         text_copy(entry.error, sizeof(entry.error), "ended by a new policy");
         if (tcp)
-            frame_reset_guest(state, key, &flow);
+            root_reset_guest(state, key, &flow);
     }
     audit_write(port, &entry);
 }

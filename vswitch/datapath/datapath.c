@@ -57,10 +57,36 @@ bool datapath_unpin(struct error *err)
     return tree_remove(folder, err);
 }
 
-static void *share_map(struct bpf_object *object, const char *name, size_t size)
+static int state_map, ports_map, loaded_maps[DATAPATH_MAP_COUNT];
+
+static const struct {
+    const char *name;
+    int *fd;
+} maps[DATAPATH_MAP_COUNT] = {
+    {"state", &state_map},        {"ports", &ports_map},        {"links", &datapath.links},
+    {"rules", &datapath.rules},   {"named", &datapath.named},   {"flows", &datapath.flows},
+    {"relays", &datapath.relays}, {"events", &datapath.events},
+};
+
+static void *share_map(int fd, size_t size)
 {
-    return mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED,
-                bpf_object__find_map_fd_by_name(object, name), 0);
+    return mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+}
+
+const int *datapath_maps(void)
+{
+    return loaded_maps;
+}
+
+bool datapath_adopt(const int fds[DATAPATH_MAP_COUNT], struct error *err)
+{
+    for (size_t i = 0; i < DATAPATH_MAP_COUNT; i++)
+        *maps[i].fd = fds[i];
+    datapath.state = share_map(state_map, sizeof(struct switch_state));
+    datapath.ports = share_map(ports_map, SLOT_COUNT * sizeof(struct port_state));
+    if (datapath.state == MAP_FAILED || datapath.ports == MAP_FAILED)
+        return error_from_errno(err, "map the switch's state");
+    return true;
 }
 
 bool datapath_load(struct error *err)
@@ -76,21 +102,11 @@ bool datapath_load(struct error *err)
     if (!object || bpf_object__load(object) < 0)
         return error_from_errno(err, "load the eBPF programs (they need root and Linux 6.1)");
 
-    datapath = (struct datapath){
-        .state = share_map(object, "state", sizeof(struct switch_state)),
-        .ports = share_map(object, "ports", SLOT_COUNT * sizeof(struct port_state)),
-        .links = bpf_object__find_map_fd_by_name(object, "links"),
-        .rules = bpf_object__find_map_fd_by_name(object, "rules"),
-        .named = bpf_object__find_map_fd_by_name(object, "named"),
-        .flows = bpf_object__find_map_fd_by_name(object, "flows"),
-        .relays = bpf_object__find_map_fd_by_name(object, "relays"),
-        .events = bpf_object__find_map_fd_by_name(object, "events"),
-        .from_guest = bpf_program__fd(bpf_object__find_program_by_name(object, "from_guest")),
-        .to_guest = bpf_program__fd(bpf_object__find_program_by_name(object, "to_guest")),
-    };
-    if (datapath.state == MAP_FAILED || datapath.ports == MAP_FAILED)
-        return error_from_errno(err, "map the switch's state");
-    return true;
+    datapath.from_guest = bpf_program__fd(bpf_object__find_program_by_name(object, "from_guest"));
+    datapath.to_guest = bpf_program__fd(bpf_object__find_program_by_name(object, "to_guest"));
+    for (size_t i = 0; i < DATAPATH_MAP_COUNT; i++)
+        loaded_maps[i] = bpf_object__find_map_fd_by_name(object, maps[i].name);
+    return datapath_adopt(loaded_maps, err);
 }
 
 static bool attach(unsigned ifindex, enum bpf_tc_attach_point point, int program, struct error *err)

@@ -18,6 +18,16 @@ extern struct datapath datapath;
 
 /* Loads the programs, with the maps that an earlier run pinned if they are still there. Blocks. */
 bool datapath_load(struct error *err);
+
+enum {
+    DATAPATH_MAP_COUNT = 8
+};
+
+/* The loaded maps' descriptors. With those, a process that has no privilege can use all but the
+ * programs. */
+const int *datapath_maps(void);
+bool datapath_adopt(const int maps[DATAPATH_MAP_COUNT], struct error *err);
+
 /* Removes the pins. The maps go with the last link that uses them. */
 bool datapath_unpin(struct error *err);
 

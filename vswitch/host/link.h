@@ -6,6 +6,9 @@
 
 #include "common/base/error.h"
 
+/* What the name of every sandbox's link starts with. */
+#define LINK_PREFIX "cb-"
+
 struct link {
     char name[IFNAMSIZ];
     unsigned ifindex;

@@ -15,9 +15,9 @@
 #include "vswitch/datapath/flows.h"
 #include "vswitch/datapath/rules.h"
 #include "vswitch/host/netlink.h"
+#include "vswitch/root/client.h"
 
 #define FOLDER "vswitch/ports"
-#define LINK_PREFIX "cb-"
 
 enum {
     FORMAT_VERSION = 1
@@ -149,7 +149,7 @@ bool port_attach(const Cube__SwitchAttach *request, struct error *err)
         return error_set(err, ERROR_INVALID, "no link can be named after machine '%s'", machine);
     if (!request->pid && !text_equal(request->tap, link.name))
         return error_set(err, ERROR_INVALID, "the machine's tap must be called %s", link.name);
-    if (!link_connect(&link, (pid_t)request->pid, err))
+    if (!root_connect_link(&link, (pid_t)request->pid, err))
         return false;
     if (port_by_machine(machine))
         return true;
@@ -286,7 +286,7 @@ static bool restore(const char *machine, struct error *err)
     last_slot = MAX(last_slot, stored->slot);
     struct port *port = enter(machine, &link, stored->slot, stored->serial, err);
     return port && (!stored->binding || apply(port, stored->binding, true, err)) &&
-           datapath_attach_guest(link.ifindex, err);
+           root_connect_link(&link, 0, err);
 }
 
 bool ports_restore(struct error *err)

@@ -145,7 +145,7 @@ bool service_start(const char *why_not, struct error *err)
         task_start(keep_house, NULL);
     server = rpc_server_new();
     rpc_server_add(server, &cube__switch__descriptor, methods, ARRAY_SIZE(methods), NULL);
-    auto_free char *url = rpc_local_url("vswitch");
+    auto_free char *url = rpc_local_url("vswitch/rpc");
     return rpc_server_listen(server, url, err);
 }
 

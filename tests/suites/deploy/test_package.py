@@ -50,8 +50,8 @@ def test_the_first_sandbox_runs_with_only_an_ext4_root(machine):
 def test_the_control_plane_is_unprivileged_and_confined(machine):
     running = pids(machine)
     users = {name: machine.output(f"ps -o user:20= {pid}") for name, pid in running.items()}
-    assert users == {"cube-nodelet": "root", "cube-vswitch": "root"} | {
-        f"cube-{name}": f"cubicle-{name}" for name in ("scheduler", "api", "proxy")
+    assert users == {"cube-nodelet": "root"} | {
+        f"cube-{name}": f"cubicle-{name}" for name in ("scheduler", "api", "proxy", "vswitch")
     }
     # systemd's own score, from 0 to 100, of how exposed a service is.
     for name, limit in {"scheduler": 20, "api": 20, "proxy": 20, "vswitch": 45}.items():
