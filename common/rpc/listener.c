@@ -2,10 +2,10 @@
 
 #include <nng/protocol/reqrep0/req.h>
 #include <stdatomic.h>
-#include <sys/socket.h>
 
 #include "common/base/alloc.h"
 #include "common/base/clock.h"
+#include "common/base/descriptors.h"
 #include "common/base/log.h"
 #include "common/base/text.h"
 #include "common/config/layout.h"
@@ -47,15 +47,14 @@ static bool accepts(const struct listener *listener)
     return accepted != before;
 }
 
-/* Listening anew would then cut the connections that there are, and gain none. */
-static bool lacks_descriptors(void)
+/* With no descriptor to accept with, listening anew would cut the connections that there are and
+ * gain none. The second probe is for a lack that ended during the first. */
+static bool is_stuck(const struct listener *listener)
 {
-    int ends[2];
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
-        return true;
-    close(ends[0]);
-    close(ends[1]);
-    return false;
+    for (int probe = 0; probe < 2; probe++)
+        if (accepts(listener) || descriptors_are_short())
+            return false;
+    return true;
 }
 
 static bool admit_callers(const char *url, struct error *err)
@@ -69,7 +68,7 @@ static void keep_listening(void *argument)
     struct listener *listener = argument;
     for (;;) {
         task_sleep(PROBE_INTERVAL_MS * time_scale());
-        if (lacks_descriptors() || accepts(listener) || lacks_descriptors() || accepts(listener))
+        if (!is_stuck(listener))
             continue;
         log_warn("%s stopped accepting connections; listening again", listener->address);
         nng_listener_close(listener->handle);

@@ -9,8 +9,13 @@
 #include "common/base/cleanup.h"
 #include "common/base/file.h"
 #include "common/base/log.h"
+#include "common/base/random.h"
 #include "common/config/paths.h"
 #include "common/loop/task.h"
+
+enum {
+    REMOVE_RETRY_MS = 1000
+};
 
 static bool copy_range(int from, int to, off_t start, off_t end)
 {
@@ -112,11 +117,27 @@ static bool remove_work(void *path, struct error *err)
     return tree_remove(path, err);
 }
 
+static void remove_later(void *argument)
+{
+    auto_free char *path = argument;
+    struct error err = {0};
+    do
+        task_sleep(REMOVE_RETRY_MS);
+    while (!task_offload(remove_work, path, &err) && err.code == ERROR_UNAVAILABLE);
+}
+
 void files_remove(const char *path)
 {
     struct error err = {0};
-    if (!task_offload(remove_work, (void *)path, &err))
-        log_warn("%s", err.message);
+    if (task_offload(remove_work, (void *)path, &err))
+        return;
+    log_warn("%s", err.message);
+    /* For lack of descriptors, of which a rename needs none. The old name may be used again. */
+    char name[17];
+    random_hex(name, sizeof name);
+    auto_free char *aside = paths_in_home("node/scratch/%s", name);
+    if (err.code == ERROR_UNAVAILABLE && task_inside() && rename(path, aside) == 0)
+        task_start(remove_later, take_pointer(&aside));
 }
 
 bool files_sweep(const char *folder, bool (*visit)(const char *name), struct error *err)

@@ -15,7 +15,7 @@ bool files_copy(const char *source, const char *target, uint64_t *size, struct e
 
 /* file_sync, on a worker. Waits. */
 bool files_sync(const char *path, struct error *err);
-/* tree_remove, on a worker. A failure is logged. Waits. */
+/* tree_remove, on a worker. A failure is logged, and tried again later if that can help. Waits. */
 void files_remove(const char *path);
 
 /* Calls `visit`, which may wait, with each name in a folder of HOME/node, and makes the folder if

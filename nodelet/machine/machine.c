@@ -8,6 +8,7 @@
 
 #include "common/base/alloc.h"
 #include "common/base/clock.h"
+#include "common/base/descriptors.h"
 #include "common/base/file.h"
 #include "common/base/log.h"
 #include "common/base/random.h"
@@ -27,6 +28,7 @@
 enum {
     AGENT_TIMEOUT_MS = 30000,
     EXIT_TIMEOUT_MS = 30000,
+    DESCRIPTORS_RETRY_MS = 200,
     STARTS_PER_CPU = 4,
     CONSOLE_TAIL_MAX = 600,
     CONSOLE_READ_MAX = 64 << 10,
@@ -252,8 +254,12 @@ void machine_destroy(struct machine *machine)
     free(machine);
 }
 
-static void destroy_task(void *machine)
+static void destroy_task(void *argument)
 {
+    struct machine *machine = argument;
+    /* One that is frozen may not die until it is thawed, which takes a descriptor. */
+    while (descriptors_are_short() && machine_alive(machine))
+        task_sleep(DESCRIPTORS_RETRY_MS);
     machine_destroy(machine);
 }
 

@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import json
 import os
+import resource
 import select
 import signal
 import struct
@@ -371,5 +372,18 @@ def test_more_streams_than_a_process_has_stacks_for(open_door, name):
     for link in links:
         link.send(b"".join(link.request("GET", door.large) for _ in range(1000)))
         assert {link.next(HEADERS)[":status"] for _ in range(1000)} <= {"200", "429", "503"}
-    wait_until(lambda: door.ask(door.head("GET", "/health")).status == 204)
+    wait_until(lambda: door.ask(b"GET /health HTTP/1.1\r\n\r\n").status == 204)
+    print(f"{name}: {resident_mib(door.pid, 'VmHWM')} MiB at most")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", NAMES)
+def test_every_connection_holds_a_head_that_is_nearly_too_large(open_door, name):
+    door = open_door(name, head_seconds=NEVER)
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    links = [door.connect(b"GET / HTTP/1.1\r\nA: " + b"b" * 65000) for _ in range(8192)]
+    wait_until(lambda: resident_mib(door.pid) > 512)
+    wait_until(door.serves)
+    assert sum(map(has_ended, links)) == 1
     print(f"{name}: {resident_mib(door.pid, 'VmHWM')} MiB at most")

@@ -17,6 +17,8 @@ from harness.doors import Door, descriptors, start_server
 
 pytestmark = pytest.mark.on_host
 
+CREATE = {"templateID": "base", "timeout": 0}
+
 
 @pytest.fixture(scope="module")
 def cluster(new_module_cluster):
@@ -74,7 +76,7 @@ def work(cluster, box):
     """Which of these are served."""
     api, proxy = Door("api", cluster, box), Door("proxy", cluster, box)
     served = {
-        "create": attempt(api, "POST", "/v2/sandboxes", json={"templateID": "base", "timeout": 0}),
+        "create": attempt(api, "POST", "/v2/sandboxes", json=CREATE),
         "change": attempt(
             api, "POST", f"/sandboxes/{box.sandbox_id}/timeout", json={"timeout": 999}
         ),
@@ -87,7 +89,11 @@ def assert_recovered(cluster, box):
     wait_until(lambda: len(work(cluster, box)) == 3)
     wait_until(lambda: Api(cluster).sandbox_ids() == [box.sandbox_id])
     wait_until(lambda: os.listdir(cluster.home / "node/sandboxes") == [box.sandbox_id])
-    wait_until(lambda: len(os.listdir(cluster.home / "node/machines")) == 1)
+    node = cluster.home / "node"
+    wait_until(lambda: len(os.listdir(node / "machines")) == 1, "the machines to go")
+    wait_until(lambda: not os.listdir(node / "scratch"), "what was set aside to go")
+    wait_until(lambda: len(os.listdir(cluster.home / "vswitch/ports")) == 1, "the links to go")
+    assert all(len(next(os.walk(parent))[1]) == 1 for parent in node.glob("cgroups/*"))
     assert box.commands.run("echo alive").stdout == "alive\n"
 
 
@@ -117,6 +123,18 @@ def test_it_sheds_load_without_spinning_and_recovers(cluster, box, program, seco
     assert needs_none[name] <= served
     assert name not in ("api", "proxy") or served == needs_none[name]
     assert cluster.pid(program) == pid and "listening again" not in cluster.log(program)
+    assert_recovered(cluster, box)
+
+
+@pytest.mark.parametrize("program", ["nodelet", pytest.param("vswitch", marks=pytest.mark.slow)])
+def test_what_is_killed_meanwhile_is_removed_afterwards(cluster, box, program):
+    api = Api(cluster)
+    running, paused = api.create(), api.create()
+    api.call("POST", f"/sandboxes/{paused}/pause", {})
+    with short_of_descriptors(cluster.pid(program)):
+        for sandbox_id in running, paused:
+            api.call("DELETE", f"/sandboxes/{sandbox_id}")
+        assert not attempt(Door("api", cluster, box), "POST", "/v2/sandboxes", json=CREATE)
     assert_recovered(cluster, box)
 
 

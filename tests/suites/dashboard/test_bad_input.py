@@ -172,6 +172,27 @@ def test_a_lost_connection_is_said_and_recovered_from(new_cluster, new_dashboard
     dashboard.type("echo still-$kept", "still-yes")
 
 
+def test_input_that_the_shell_does_not_take_is_bounded(dashboard, team):
+    page, held = dashboard.page, []
+    dashboard.sign_in(team.key, f"sandboxes/{team.create()}")
+    dashboard.type(
+        "stty raw -echo; echo ready-$((6*7)); echo got-$(head -c 1000001 | wc -c)", "ready-42"
+    )
+    page.route("**/SendInput", lambda route: held.append(route))
+    page.keyboard.type("a")
+    wait_until(lambda: page.wait_for_timeout(10) or held)
+    for size in 1_000_000, 100_000:
+        page.keyboard.insert_text("b" * size)
+    dashboard.see("Input was dropped")
+    assert len(held) == 1
+    held[0].continue_()
+    page.unroute("**/SendInput")
+    expect(page.locator(".xterm-rows")).to_contain_text("got-1000001")
+    dashboard.button("Dismiss").click()
+    dashboard.type("echo left-$((6*7))", "left-42")
+    expect(page.locator(".xterm-rows")).not_to_contain_text("bbb")
+
+
 def test_a_build_without_xterm_says_what_to_do(dashboard, team):
     def without_terminal(route):
         route.fulfill(json=route.fetch().json() | {"hasTerminal": False})
