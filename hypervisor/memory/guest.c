@@ -6,15 +6,16 @@
 #include "common/base/alloc.h"
 #include "common/base/log.h"
 
-/* In place of what is at `at`, unless that is NULL. */
+/* In place of what is at `at`, unless that is NULL. NULL on failure. */
 static void *map_zeros(void *at, uint64_t size)
 {
     void *host = mmap(at, size, PROT_READ | PROT_WRITE,
                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | (at ? MAP_FIXED : 0), -1, 0);
+    if (host == MAP_FAILED)
+        return NULL;
     /* Dirty logging splits huge pages anyway, and each would cost 2 MiB for one touched byte. A
      * kernel without them refuses the advice, which is as good. */
-    if (host != MAP_FAILED)
-        (void)madvise(host, size, MADV_NOHUGEPAGE);
+    (void)madvise(host, size, MADV_NOHUGEPAGE);
     return host;
 }
 
@@ -25,7 +26,7 @@ struct guest_memory *guest_memory_new(uint64_t size, struct error *err)
         return NULL;
     }
     void *host = map_zeros(NULL, size);
-    if (host == MAP_FAILED) {
+    if (!host) {
         error_format_errno(err, "map %lu MiB of guest memory", size / MIB);
         return NULL;
     }
@@ -63,38 +64,53 @@ void *guest_memory_at(struct guest_memory *memory, uint64_t address, uint64_t le
     return memory->host + offset;
 }
 
-void guest_memory_written(struct guest_memory *memory, const void *pointer, uint64_t length)
+static uint64_t offset_of(const struct guest_memory *memory, const void *pointer)
 {
-    uint64_t offset = (uintptr_t)pointer - (uintptr_t)memory->host;
-    if (length == 0 || offset >= memory->size)
-        return;
-    uint64_t last = (offset + MIN(length, memory->size - offset) - 1) / GUEST_PAGE_SIZE;
-    for (uint64_t page = offset / GUEST_PAGE_SIZE; page <= last; page++)
-        __atomic_fetch_or(&memory->dirty[page / 64], (uint64_t)1 << (page % 64), __ATOMIC_RELAXED);
+    return (uint64_t)((const uint8_t *)pointer - memory->host);
 }
 
-/* The bits of a bitmap's word that stand for pages from `first` up to `end`, of which it has some.
- */
+/* The bits of a bitmap's word that stand for pages below `page`. */
+static uint64_t bits_below(uint64_t word, uint64_t page)
+{
+    return page > word * 64 ? UINT64_MAX >> (64 - MIN(page - word * 64, 64)) : 0;
+}
+
 static uint64_t bits_within(uint64_t word, uint64_t first, uint64_t end)
 {
-    uint64_t from = MAX(first, word * 64) % 64, to = MIN(end - word * 64, 64);
-    return UINT64_MAX >> (64 - (to - from)) << from;
+    return bits_below(word, end) ^ bits_below(word, first);
+}
+
+void guest_memory_written(struct guest_memory *memory, const void *pointer, uint64_t length)
+{
+    uint64_t offset = offset_of(memory, pointer);
+    if (length == 0 || offset >= memory->size)
+        return;
+    uint64_t first = offset / GUEST_PAGE_SIZE;
+    uint64_t end = howmany(offset + MIN(length, memory->size - offset), GUEST_PAGE_SIZE);
+    /*@ loop invariant word <= end / 64 + 1;
+        loop assigns word, BITMAP(memory, dirty); */
+    for (uint64_t word = first / 64; word * 64 < end; word++)
+        __atomic_fetch_or(&memory->dirty[word], bits_within(word, first, end), __ATOMIC_RELAXED);
 }
 
 void guest_memory_layered(struct guest_memory *memory, uint64_t page, uint64_t count)
 {
+    /*@ loop invariant word <= (page + count) / 64 + 1;
+        loop assigns word, BITMAP(memory, layered); */
     for (uint64_t word = page / 64; count > 0 && word * 64 < page + count; word++)
         memory->layered[word] |= bits_within(word, page, page + count);
 }
 
 void guest_memory_discard(struct guest_memory *memory, const void *pointer, uint64_t length)
 {
-    uint64_t offset = (uintptr_t)pointer - (uintptr_t)memory->host;
+    uint64_t offset = offset_of(memory, pointer);
     uint64_t first = howmany(offset, GUEST_PAGE_SIZE), end = (offset + length) / GUEST_PAGE_SIZE;
     if (first >= end)
         return;
     /* Any other page is zero in the last snapshot, and a save need not look at it for this. */
     bool may_remap = memory->remaps < GUEST_REMAPS_MAX, layered = false;
+    /*@ loop invariant word <= end / 64 + 1;
+        loop assigns word, layered, BITMAP(memory, dirty), BITMAP(memory, layered); */
     for (uint64_t word = first / 64; word * 64 < end; word++) {
         uint64_t bits = memory->layered[word] & bits_within(word, first, end);
         if (!bits)
@@ -112,7 +128,7 @@ void guest_memory_discard(struct guest_memory *memory, const void *pointer, uint
     }
     /* Advice would bring back the layer's bytes, and later snapshots would have to keep them. */
     memory->remaps++;
-    if (map_zeros(start, size) == MAP_FAILED) {
+    if (!map_zeros(start, size)) {
         /* That may have left a hole, and the guest would see whatever was mapped there next. */
         log_error("replace memory that the guest has freed: %m");
         abort();

@@ -7,6 +7,7 @@ enum {
     RING_FLAGS = 0,
     RING_INDEX = 2,
     RING_ENTRIES = 4,
+    RING_PERIOD = UINT16_MAX + 1,
 };
 
 bool virtq_fail(struct virtq *queue, const char *fault)
@@ -14,6 +15,35 @@ bool virtq_fail(struct virtq *queue, const char *fault)
     if (!queue->fault)
         queue->fault = fault;
     return false;
+}
+
+/* Only these four touch the rings. */
+static uint16_t read_word(const uint16_t *word)
+{
+    return __atomic_load_n(word, __ATOMIC_ACQUIRE);
+}
+
+/* Later loads are not done before it, which is what keeps both sides from going to sleep. */
+static void write_word(uint16_t *word, uint16_t value)
+{
+    __atomic_store_n(word, value, __ATOMIC_RELEASE);
+    __atomic_thread_fence(__ATOMIC_SEQ_CST);
+}
+
+static struct vring_desc read_descriptor(const struct vring_desc *descriptor)
+{
+    return *(const volatile struct vring_desc *)descriptor;
+}
+
+static void write_used(struct vring_used_elem *entry, uint32_t head, uint32_t written)
+{
+    *entry = (struct vring_used_elem){.id = head, .len = written};
+}
+
+/* The rings' indexes run freely, and are all that is meant to wrap. */
+static uint16_t wrapped(int index)
+{
+    return (uint16_t)((index + RING_PERIOD) % RING_PERIOD);
 }
 
 static uint64_t available_entry(size_t index)
@@ -50,21 +80,24 @@ static bool usable(struct virtq *queue)
 
 static uint16_t load(const struct virtq *queue, uint64_t address)
 {
-    const uint16_t *word = guest_memory_at(queue->memory, address, sizeof(*word), GUEST_READ);
-    return __atomic_load_n(word, __ATOMIC_ACQUIRE);
+    return read_word(guest_memory_at(queue->memory, address, sizeof(uint16_t), GUEST_READ));
 }
 
-/* Later loads are not done before it, which is what keeps both sides from going to sleep. */
 static void store(const struct virtq *queue, uint64_t address, uint16_t value)
 {
-    uint16_t *word = guest_memory_at(queue->memory, address, sizeof(*word), GUEST_WRITE);
-    __atomic_store_n(word, value, __ATOMIC_RELEASE);
-    __atomic_thread_fence(__ATOMIC_SEQ_CST);
+    write_word(guest_memory_at(queue->memory, address, sizeof(value), GUEST_WRITE), value);
 }
 
 static uint16_t waiting(const struct virtq *queue)
 {
-    return load(queue, queue->available + RING_INDEX) - queue->next_available;
+    return wrapped(load(queue, queue->available + RING_INDEX) - queue->next_available);
+}
+
+static struct vring_desc descriptor_at(const struct virtq *queue, uint16_t index)
+{
+    size_t size = sizeof(struct vring_desc);
+    return read_descriptor(
+        guest_memory_at(queue->memory, queue->descriptors + index * size, size, GUEST_READ));
 }
 
 static bool add_part(struct virtq *queue, struct virtq_chain *chain, struct vring_desc descriptor)
@@ -98,16 +131,18 @@ static bool add_part(struct virtq *queue, struct virtq_chain *chain, struct vrin
 
 static bool follow_chain(struct virtq *queue, struct virtq_chain *chain)
 {
-    const volatile struct vring_desc *table = guest_memory_at(
-        queue->memory, queue->descriptors, queue->size * sizeof(*table), GUEST_READ);
     chain->readable = chain->writable = (struct scatter){.parts = chain->parts};
     chain->incomplete = false;
 
     uint16_t index = chain->head;
+    /*@ loop invariant length <= queue->size && part_count(chain) <= length;
+        loop invariant gathered(chain, queue->memory);
+        loop assigns length, index, queue->fault, DIRTY, GATHERING(chain);
+        loop variant queue->size - length; */
     for (uint32_t length = 0; length < queue->size; length++) {
         if (index >= queue->size)
             return virtq_fail(queue, "a descriptor's number is out of range");
-        struct vring_desc descriptor = table[index];
+        struct vring_desc descriptor = descriptor_at(queue, index);
         if (!add_part(queue, chain, descriptor))
             return false;
         if (!(descriptor.flags & VRING_DESC_F_NEXT)) {
@@ -139,7 +174,7 @@ bool virtq_pop(struct virtq *queue, struct virtq_chain *chain)
         load(queue, queue->available + available_entry(queue->next_available % queue->size));
     if (!follow_chain(queue, chain))
         return false;
-    queue->next_available++;
+    queue->next_available = wrapped(queue->next_available + 1);
     return true;
 }
 
@@ -147,17 +182,16 @@ void virtq_push(struct virtq *queue, uint16_t head, size_t written)
 {
     if (!usable(queue))
         return;
-    struct vring_used_elem *entry =
-        guest_memory_at(queue->memory, queue->used + used_entry(queue->next_used % queue->size),
-                        sizeof(*entry), GUEST_WRITE);
-    *entry = (struct vring_used_elem){.id = head, .len = (uint32_t)written};
-    queue->next_used++;
+    uint64_t entry = queue->used + used_entry(queue->next_used % queue->size);
+    write_used(guest_memory_at(queue->memory, entry, sizeof(struct vring_used_elem), GUEST_WRITE),
+               head, (uint32_t)written);
+    queue->next_used = wrapped(queue->next_used + 1);
 }
 
 void virtq_rewind(struct virtq *queue, uint16_t pops, uint16_t pushes)
 {
-    queue->next_available -= pops;
-    queue->next_used -= pushes;
+    queue->next_available = wrapped(queue->next_available - pops);
+    queue->next_used = wrapped(queue->next_used - pushes);
 }
 
 bool virtq_publish(struct virtq *queue)
@@ -169,6 +203,7 @@ bool virtq_publish(struct virtq *queue)
     queue->published_used = queue->next_used;
     if (!queue->event_index)
         return !(load(queue, queue->available + RING_FLAGS) & VRING_AVAIL_F_NO_INTERRUPT);
-    return vring_need_event(load(queue, queue->available + available_entry(queue->size)),
-                            queue->next_used, before);
+    /* Whether the entry that the driver wants to hear of is among those just published. */
+    uint16_t event = load(queue, queue->available + available_entry(queue->size));
+    return wrapped(event - before) < wrapped(queue->next_used - before);
 }
