@@ -1,8 +1,8 @@
 /* What the scheduler and the nodes must agree on about a bundle. Neither trusts the other's. */
 #pragma once
 
+#include "common/bundle/ref.h"
 #include "common/tls/digest.h"
-#include "proto/bundle.pb-c.h"
 
 enum {
     BUNDLE_FORMAT = 1,
@@ -14,17 +14,6 @@ enum {
     /* A chunk that does not compress, with its framing. */
     CHUNK_OBJECT_MAX = CHUNK_SPAN + (64 << 10),
 };
-
-#define BUNDLE_KIND(name) CUBE__BUNDLE_REF__KIND__##name
-
-/* It borrows the id. */
-Cube__BundleRef bundle_ref(Cube__BundleRef__Kind kind, const char *id);
-/* "template", "snapshot", "sandbox" or "volume"; NULL if it is none of them. */
-const char *bundle_kind_name(Cube__BundleRef__Kind kind);
-
-/* A list of bundles, on the heap. */
-Cube__BundleCopies *bundle_copies_new(void);
-void bundle_copies_add(Cube__BundleCopies *list, Cube__BundleRef__Kind kind, const char *id);
 
 /* Whether a path stays inside the folder. */
 bool bundle_check_path(const char *path, struct error *err);

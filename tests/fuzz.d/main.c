@@ -1,22 +1,24 @@
-/* libFuzzer's way in. $FUZZ_TARGET names the target, and its seeds are first written to the folder
- * $FUZZ_SEEDS if that is set. With no target, it lists them all with their files.
+/* libFuzzer's way in. $FUZZ_TARGET names the target; with none, it lists them all with their files.
+ * If $FUZZ_FOLDER is set, the seeds are first checked and written to the folder corpus in it.
  *
  * The run ends after $FUZZ_SECONDS of CPU time. libFuzzer's own limits go by the clock, so a busy
  * machine would shorten a run and make a slow input look like a hang. */
 #include <signal.h>
-#include <sys/time.h>
-#include <time.h>
+#include <sys/times.h>
 
 #include "common/base/file.h"
 #include "common/base/log.h"
+#include "tests/fuzz.d/fence.h"
 #include "tests/fuzz.d/target.h"
 
-enum {
-    CPU_SECONDS_PER_INPUT = 25
-};
-
 static const struct fuzz_target *target;
-static clock_t cpu_limit;
+static long cpu_limit;
+static unsigned seed_count, good_count, wrong_count;
+
+/* libFuzzer reads these beside the compiler's counters. In a build with none, they are all it has.
+ */
+__attribute__((section("__libfuzzer_extra_counters"),
+               aligned(8))) static volatile uint8_t verdicts[8];
 
 static void report_hang(int number)
 {
@@ -26,12 +28,16 @@ static void report_hang(int number)
     abort();
 }
 
-static void save_seed(struct input seed, bool good, void *folder)
+static void take_seed(struct input seed, bool good, void *folder)
 {
-    (void)good;
-    static unsigned count;
-    auto_free char *path = xasprintf("%s/seed-%u", (char *)folder, count++);
+    auto_free char *path = xasprintf("%s/corpus/seed-%u", (char *)folder, seed_count++);
     require(file_replace_volatile(path, seed.data, seed.size, 0644, NULL));
+    good_count += good;
+    fuzz_watch_cpu();
+    if (target->run(seed) == good)
+        return;
+    fprintf(stderr, "ERROR: %s was %s\n", path, good ? "refused" : "accepted");
+    wrong_count++;
 }
 
 int LLVMFuzzerInitialize(int *argc, char ***argv)
@@ -49,23 +55,35 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
     if (!target)
         exit(name ? 2 : 0);
 
+    char *folder = getenv("FUZZ_FOLDER");
+    fence_enter(folder);
     setenv("CUBE_LOG", "error", 0);
     log_init("fuzzer");
     signal(SIGPIPE, SIG_IGN);
     signal(SIGPROF, report_hang);
     const char *seconds = getenv("FUZZ_SECONDS");
-    cpu_limit = seconds ? strtol(seconds, NULL, 10) * CLOCKS_PER_SEC : 0;
-    char *folder = getenv("FUZZ_SEEDS");
-    if (folder)
-        fuzz_seeds(target, save_seed, folder);
+    cpu_limit = seconds ? strtol(seconds, NULL, 10) * sysconf(_SC_CLK_TCK) : 0;
+    if (folder) {
+        fuzz_seeds(target, take_seed, folder);
+        require(good_count > 0 && wrong_count == 0);
+    }
     return 0;
+}
+
+static long cpu_ticks(void)
+{
+    struct tms used;
+    times(&used);
+    return used.tms_utime + used.tms_stime + used.tms_cutime + used.tms_cstime;
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    setitimer(ITIMER_PROF, &(struct itimerval){.it_value.tv_sec = CPU_SECONDS_PER_INPUT}, NULL);
-    target->run((struct input){data, size});
-    if (cpu_limit && clock() >= cpu_limit)
+    static long began = -1;
+    began = began < 0 ? cpu_ticks() : began;
+    fuzz_watch_cpu();
+    verdicts[target->run((struct input){data, size})] = 1;
+    if (cpu_limit && cpu_ticks() - began >= cpu_limit)
         raise(SIGUSR1); /* libFuzzer stops before the next input */
     return 0;
 }

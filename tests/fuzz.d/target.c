@@ -2,23 +2,15 @@
 
 #include <sys/mman.h>
 #include <sys/socket.h>
+#include <sys/time.h>
 
 #include "common/base/file.h"
 #include "common/base/message.h"
 #include "common/http/transport.h"
 
-const struct fuzz_target *fuzz_target_at(size_t index)
-{
-    static const struct fuzz_target *const lists[] = {
-        device_targets,  machine_targets, http_targets,    archive_targets,
-        network_targets, text_targets,    cluster_targets, api_targets,
-    };
-    for (size_t i = 0; i < ARRAY_SIZE(lists); i++)
-        for (const struct fuzz_target *target = lists[i]; target->name; target++)
-            if (index-- == 0)
-                return target;
-    return NULL;
-}
+enum {
+    CPU_SECONDS_PER_INPUT = 25
+};
 
 void fuzz_fail(const char *file, int line, const char *condition)
 {
@@ -26,11 +18,30 @@ void fuzz_fail(const char *file, int line, const char *condition)
     abort();
 }
 
+void fuzz_watch_cpu(void)
+{
+    setitimer(ITIMER_PROF, &(struct itimerval){.it_value.tv_sec = CPU_SECONDS_PER_INPUT}, NULL);
+}
+
+struct input input_of(struct evbuffer *buffer)
+{
+    return (struct input){evbuffer_pullup(buffer, -1) ?: (const uint8_t *)"",
+                          evbuffer_get_length(buffer)};
+}
+
 struct input input_cut(struct input *input, size_t size)
 {
     struct input front = {input->data, MIN(size, input->size)};
     input->data += front.size;
     input->size -= front.size;
+    return front;
+}
+
+struct input input_until(struct input *input, char mark)
+{
+    const uint8_t *found = memchr(input->data, mark, input->size);
+    struct input front = input_cut(input, found ? (size_t)(found - input->data) : SIZE_MAX);
+    input_cut(input, 1);
     return front;
 }
 
@@ -162,6 +173,12 @@ void seed_add_message(const void *message)
     size_t size;
     auto_free uint8_t *packed = message_pack(message, &size);
     seed_add(packed, size);
+}
+
+void seed_add_json(const char *text)
+{
+    for (; *text; text++)
+        seed_add(*text == '\'' ? "\"" : text, 1);
 }
 
 void seed_add_file(int fd)

@@ -3,7 +3,7 @@
 #include "api-gw/network/policy.h"
 #include "api-gw/sandbox/create.h"
 #include "api-gw/template/recipe.h"
-#include "tests/fuzz.d/target.h"
+#include "tests/fuzz.d/targets/http.h"
 
 typedef void *body_parser(json_t *body, struct error *err);
 
@@ -42,9 +42,32 @@ static void *parse_recipe(json_t *body, struct error *err)
     return recipe_from_json(body, err);
 }
 
+static const char *header_of(const struct api_request *request, const char *name)
+{
+    return http_header(request->http, name);
+}
+REPLACE(api_header, header_of);
+
+static bool note_guard(struct http_exchange *exchange, void *notes, struct error *err)
+{
+    auto_json json_t *body = json_object();
+    struct repeat_guard guard;
+    if (!repeat_guard_read(&(struct api_request){.http = exchange, .body = body}, &guard, err))
+        return false;
+    require(*guard.key && !strpbrk(guard.key, " \t"));
+    return evbuffer_add_printf(notes, "%s", guard.key) > 0;
+}
+
+/* The end of a request's head may follow the body, after a NUL. */
 static bool run_create(struct input input)
 {
-    return run_body(parse_create, input);
+    bool accepted = run_body(parse_create, input_until(&input, '\0'));
+    if (!accepted || input.size == 0)
+        return accepted;
+    struct evbuffer *notes = evbuffer_new();
+    accepted = post_to(note_guard, input, input_literal(""), SIZE_MAX, notes);
+    evbuffer_free(notes);
+    return accepted;
 }
 
 static bool run_policy(struct input input)
@@ -57,16 +80,16 @@ static bool run_recipe(struct input input)
     return run_body(parse_recipe, input);
 }
 
-/* With ' for ". */
 static void seed_body(const char *text)
 {
-    for (; *text; text++)
-        seed_add(*text == '\'' ? "\"" : text, 1);
+    seed_add_json(text);
     seed_end(true);
 }
 
 static void seed_create(void)
 {
+    seed_good("{\"templateID\":\"a\"}\0 HTTP/1.1");
+    seed_good("{\"templateID\":\"a\"}\0 HTTP/1.1\r\nIdempotency-Key: k");
     seed_body("{'templateID':'base','timeout':7,'cpuCount':2,'memoryMB':256,'metadata':{'a':'1'},"
               "'envVars':{'B':'2'},'autoPause':true,'autoResume':{'enabled':true},"
               "'pausedRetentionSeconds':60,'iam':null,'network':{'allowPublicTraffic':false,"

@@ -1,5 +1,6 @@
 /* The input is a guest's life as a list of steps. Whatever it does, a device must mark each page
  * that it writes, or snapshots would lose it, and must restore to the state that it saved. */
+#include <linux/virtio_balloon.h>
 #include <linux/virtio_blk.h>
 #include <linux/virtio_config.h>
 #include <linux/virtio_mmio.h>
@@ -52,6 +53,8 @@ struct rig {
     uint8_t *own; /* RAM as it would be if only the guest wrote to it */
     struct device_wiring wiring;
     struct device *device;
+    _Alignas(uint64_t)
+        uint8_t window[DEVICE_WINDOW_SIZE]; /* its registers, for the guest to read as memory */
     struct {
         uint16_t descriptor, available;
     } next[QUEUES];
@@ -65,6 +68,14 @@ static void count_interrupt(void *rig, uint32_t line)
 {
     (void)line;
     ((struct rig *)rig)->interrupts++;
+}
+
+static void make_device(struct rig *rig)
+{
+    require((rig->device = rig->make(rig)));
+    memset(rig->window, 0, sizeof(rig->window));
+    if (rig->device->ops->expose)
+        rig->device->ops->expose(rig->device, rig->window);
 }
 
 static void poke(struct rig *rig, uint32_t address, const void *data, size_t size)
@@ -132,7 +143,7 @@ static void move(struct rig *rig, size_t place, uint8_t damage)
     auto_free uint8_t *state = ops->save(rig->device, &size);
     state[place % size] ^= damage;
     ops->free(rig->device);
-    rig->device = rig->make(rig);
+    make_device(rig);
     bool restored = ops->restore(rig->device, state, size, NULL);
     if (!damage && restored) {
         auto_free uint8_t *again = ops->save(rig->device, &size_again);
@@ -142,7 +153,7 @@ static void move(struct rig *rig, size_t place, uint8_t damage)
     rig->damaged |= damage;
     if (!restored) {
         ops->free(rig->device);
-        rig->device = rig->make(rig);
+        make_device(rig);
     }
     ops->resume(rig->device);
 }
@@ -174,6 +185,8 @@ static void take_step(struct rig *rig, struct step step, struct input *input)
     case READ: {
         auto_free void *value = xcalloc(1, width);
         rig->device->ops->read(rig->device, offset, value, width);
+        if (rig->device->ops->expose && width == 4 && offset % 4 == 0)
+            require(memcmp(value, rig->window + offset, width) == 0);
         break;
     }
     case POKE: {
@@ -208,13 +221,16 @@ static bool drive(struct device *(*make)(struct rig *), int host, int peer, stru
 {
     static _Alignas(GUEST_PAGE_SIZE) uint8_t ram[RAM], own[RAM];
     uint64_t dirty[RAM / GUEST_PAGE_SIZE / 64] = {0};
+    /* As after a restore. Only such pages must be marked when the balloon takes them. */
+    uint64_t layered[ARRAY_SIZE(dirty)];
+    memset(layered, 0xff, sizeof(layered));
     struct rig rig = {.make = make,
-                      .memory = {.host = ram, .size = RAM, .dirty = dirty},
+                      .memory = {.host = ram, .size = RAM, .dirty = dirty, .layered = layered},
                       .own = own,
                       .wiring = {&rig.memory, count_interrupt, &rig, 5},
                       .host = host,
                       .peers = {peer, -1, -1, -1}};
-    require((rig.device = make(&rig)));
+    make_device(&rig);
     rig.device->ops->resume(rig.device);
     for (int i = 0; i < STEPS_MAX && input.size > 0; i++) {
         struct step step;
@@ -265,6 +281,11 @@ static struct device *make_pmem(struct rig *rig)
     return virtio_pmem_new(&rig->wiring, 4 * GIB, 2 * MIB, NULL);
 }
 
+static struct device *make_balloon(struct rig *rig)
+{
+    return virtio_balloon_new(&rig->wiring, NULL);
+}
+
 static struct device *make_serial(struct rig *rig)
 {
     return serial_new(&rig->wiring, rig->host);
@@ -299,6 +320,11 @@ static bool run_rng(struct input input)
 static bool run_pmem(struct input input)
 {
     return drive(make_pmem, -1, -1, input);
+}
+
+static bool run_balloon(struct input input)
+{
+    return drive(make_balloon, -1, -1, input);
 }
 
 static bool run_serial(struct input input)
@@ -402,6 +428,17 @@ static void seed_one_request(void)
     end_life();
 }
 
+static void seed_balloon(void)
+{
+    add_step(START, 0, 0, 1U << VIRTIO_BALLOON_F_REPORTING);
+    add_step(POKE, 0, 1, RAM / 2);
+    seed_add_literal("a");
+    for (int i = 0; i < 2; i++)
+        add_request(2, "", 0, 0, 3 * GUEST_PAGE_SIZE + 1);
+    add_request(0, "", 0, 4, 0);
+    end_life();
+}
+
 static void seed_serial(void)
 {
     add_step(WRITE, 1, 1, 2); /* interrupt when the transmitter is empty */
@@ -421,6 +458,7 @@ const struct fuzz_target device_targets[] = {
     {"virtio-vsock", VIRTIO("vsock") VIRTIO("connection"), run_vsock, seed_vsock},
     {"virtio-rng", VIRTIO("rng"), run_rng, seed_one_request},
     {"virtio-pmem", VIRTIO("pmem"), run_pmem, seed_one_request},
+    {"virtio-balloon", VIRTIO("balloon") "hypervisor/memory/guest.c", run_balloon, seed_balloon},
     {"serial", "hypervisor/machine/serial.c", run_serial, seed_serial},
     {0},
 };

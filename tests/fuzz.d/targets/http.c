@@ -1,5 +1,7 @@
 /* HTTP and what is carried in it. A stream means the same however the network cuts it up: else
  * two of our programs could disagree about where a request ends. */
+#include "tests/fuzz.d/targets/http.h"
+
 #include <nghttp2/nghttp2.h>
 
 #include "common/base/json.h"
@@ -8,11 +10,11 @@
 #include "common/http/wire/body.h"
 #include "guest/agent/connect/connect.h"
 #include "guest/agent/connect/proto_json.h"
+#include "guest/agent/envd/gzip.h"
 #include "guest/agent/envd/multipart.h"
 #include "proto/envd_filesystem.pb-c.h"
 #include "proto/envd_process.pb-c.h"
 #include "proxy/request/address.h"
-#include "tests/fuzz.d/target.h"
 
 static void note_fields(const struct http_headers *headers, struct evbuffer *notes)
 {
@@ -42,6 +44,19 @@ static bool visit(http_handler *handler, struct input input, size_t piece, struc
 {
     task_run(serve, &(struct visit){http1_speak, handler, input_transport(input, piece), notes});
     return evbuffer_get_length(notes) > 0;
+}
+
+bool post_to(http_handler *handler, struct input head, struct input body, size_t piece,
+             struct evbuffer *notes)
+{
+    struct evbuffer *request = evbuffer_new();
+    evbuffer_add_printf(request, "POST /");
+    evbuffer_add(request, head.data, head.size);
+    evbuffer_add_printf(request, "\r\nHost: h\r\nContent-Length: %zu\r\n\r\n", body.size);
+    evbuffer_add(request, body.data, body.size);
+    bool accepted = visit(handler, input_of(request), piece, notes);
+    evbuffer_free(request);
+    return accepted;
 }
 
 static bool echo(struct http_exchange *exchange, void *notes, struct error *err)
@@ -213,21 +228,11 @@ static bool call_method(struct http_exchange *exchange, void *notes, struct erro
     return connect_serve(exchange, &service, http_request(exchange)->path + 1, err);
 }
 
-/* The input is the end of a head and a body, parted by '|'. The length is filled in. */
+/* The input is the end of a head and a body, parted by '|'. */
 static bool read_call(struct input input, size_t piece, struct evbuffer *notes)
 {
-    const uint8_t *bar = memchr(input.data, '|', input.size);
-    struct input head = input_cut(&input, bar ? (size_t)(bar - input.data) : 0);
-    input_byte(&input);
-    struct evbuffer *request = evbuffer_new();
-    evbuffer_add_printf(request, "POST /");
-    evbuffer_add(request, head.data, head.size);
-    evbuffer_add_printf(request, "\r\nHost: h\r\nContent-Length: %zu\r\n\r\n", input.size);
-    evbuffer_add(request, input.data, input.size);
-    struct input whole = {evbuffer_pullup(request, -1), evbuffer_get_length(request)};
-    bool accepted = visit(call_method, whole, piece, notes);
-    evbuffer_free(request);
-    return accepted;
+    struct input head = input_until(&input, '|');
+    return post_to(call_method, head, input, piece, notes);
 }
 
 static bool run_connect(struct input input)
@@ -338,13 +343,52 @@ static bool read_form(struct input input, size_t piece, struct evbuffer *notes)
     return whole;
 }
 
+/* Sends back what the body inflates to. */
+static bool echo_gzip(struct http_exchange *exchange, void *notes, struct error *err)
+{
+    struct gzip_reader *reader = gzip_reader_new(exchange);
+    char data[1000];
+    ssize_t count;
+    while ((count = gzip_read(data, sizeof(data), reader, err)) > 0)
+        evbuffer_add(notes, data, (size_t)count);
+    gzip_reader_free(reader);
+    if (count < 0) {
+        require(err->code == ERROR_INVALID);
+        evbuffer_drain(notes, evbuffer_get_length(notes));
+        return false;
+    }
+    struct gzip_writer *writer = gzip_writer_new(exchange);
+    struct input plain = input_of(notes);
+    http_begin(exchange, 200, HTTP_LENGTH_UNKNOWN);
+    require((plain.size == 0 || gzip_write(writer, plain.data, plain.size, err)) &&
+            gzip_write(writer, NULL, 0, err));
+    gzip_writer_free(writer);
+    return true;
+}
+
+/* An upload is a form, or else it begins as gzip does. */
+static bool read_upload(struct input input, size_t piece, struct evbuffer *notes)
+{
+    if (input.size > 0 && *input.data == 0x1f)
+        return post_to(echo_gzip, input_literal(" HTTP/1.1"), input, piece, notes);
+    return read_form(input, piece, notes);
+}
+
 static bool run_multipart(struct input input)
 {
-    return same_in_pieces(read_form, input);
+    return same_in_pieces(read_upload, input);
 }
+
+/* The letter a, in one stored block. */
+#define GZIP                                                                                       \
+    "\x1f\x8b\x08\0\0\0\0\0\0\3\1\1\0\xfe\xff"                                                     \
+    "a"                                                                                            \
+    "\x43\xbe\xb7\xe8\1\0\0\0"
 
 static void seed_multipart(void)
 {
+    seed_good("\1" GZIP GZIP);
+    seed_bad("\2" GZIP "\x1f");
     seed_good("\3multipart/form-data; a=\"b;c\"; boundary=\"b\"\0preamble\r\n--b\r\n"
               "Content-Disposition: form-data; name=file; filename=\"a\\\"%22.txt\"\r\n"
               "Content-Type: text/plain\r\n\r\none\r\n--c\r\n--b \r\n"
@@ -409,6 +453,7 @@ const struct fuzz_target http_targets[] = {
     {"url", HTTP("url"), run_url, seed_url},
     {"connect", CONNECT("connect"), run_connect, seed_connect},
     {"connect-json", CONNECT("proto_json_read") CONNECT("proto_json_write"), run_json, seed_json},
-    {"multipart", "guest/agent/envd/multipart.c", run_multipart, seed_multipart},
+    {"multipart", "guest/agent/envd/multipart.c guest/agent/envd/gzip.c", run_multipart,
+     seed_multipart},
     {0},
 };

@@ -1,5 +1,8 @@
 /* The files that a VMM opens: a kernel, a snapshot and layers of a disk. */
 #include <elf.h>
+#include <stdarg.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
 
 #include "common/base/file.h"
 #include "common/base/message.h"
@@ -62,79 +65,178 @@ static int numbered_file(uint32_t first, uint32_t pages)
     return fd;
 }
 
+/* In place of KVM, which is never opened. It reads and writes as many bytes as KVM would, and all
+ * its state is zero. */
+static int pretend_kvm(int fd, unsigned long request, ...)
+{
+    va_list arguments;
+    va_start(arguments, request);
+    void *data = va_arg(arguments, void *);
+    va_end(arguments);
+    extern typeof(ioctl) __real_ioctl;
+    if (_IOC_TYPE(request) != KVMIO)
+        return __real_ioctl(fd, request, data);
+    if (_IOC_DIR(request) == _IOC_READ)
+        memset(data, 0, _IOC_SIZE(request));
+    else if (_IOC_DIR(request) != _IOC_NONE)
+        free(xmemdup(data, _IOC_SIZE(request)));
+    if (request == KVM_GET_MSR_INDEX_LIST)
+        ((struct kvm_msr_list *)data)->nmsrs = 2;
+    if (request != KVM_GET_MSRS && request != KVM_SET_MSRS)
+        return 0;
+    /* It has no MSR 0. */
+    const struct kvm_msrs *msrs = data;
+    uint32_t done = 0;
+    while (done < msrs->nmsrs && msrs->entries[done].index != 0)
+        done++;
+    return (int)done;
+}
+REPLACE(ioctl, pretend_kvm);
+
+static int vcpu_number(const struct vcpus *vcpus, uint32_t index)
+{
+    (void)vcpus;
+    return -1 - (int)index;
+}
+REPLACE(vcpus_fd, vcpu_number);
+
 static const struct kvm_cpuid_entry2 host_leaves[] = {{.function = 0, .eax = 7},
                                                       {.function = 1, .ecx = 1, .edx = 1}};
 
-/* Changes some pages, saves them on top of the image, and maps the result elsewhere. */
-static void require_saves(struct memory_image *image, struct guest_memory *memory, const int *files,
-                          struct input writes)
+static struct machine *bare_machine(void)
 {
-    auto_close int newest = empty_file();
-    while (writes.size > 0) {
-        uint64_t address = (uint64_t)input_byte(&writes) * PAGE;
-        uint8_t how = input_byte(&writes);
-        size_t size = MIN((how / 2 % 32) * (size_t)PAGE, memory->size - address);
-        memset(guest_memory_at(memory, address, size, GUEST_WRITE), how % 2, size);
-    }
-    require(memory_image_save(image, memory, MEMORY_LAYERS, newest, NULL));
-    int fds[IMAGE_LAYERS_MAX];
-    for (size_t i = 0; i < image->layer_count; i++)
-        fds[i] = image->layers[i].id < MEMORY_LAYERS ? files[image->layers[i].id] : newest;
-    struct guest_memory *copy = guest_memory_new(memory->size, NULL);
-    require(memory_image_map(image, fds, copy, NULL));
-    require(memcmp(copy->host, memory->host, memory->size) == 0);
-    guest_memory_free(copy);
+    struct machine *machine = xnew(struct machine);
+    machine->cpus = 1;
+    machine->cpuid.count = ARRAY_SIZE(host_leaves);
+    memcpy(machine->cpuid.entries, host_leaves, sizeof(host_leaves));
+    machine->vm = (struct vm){.kvm = -1, .fd = -1, .memory = guest_memory_new(MIB, NULL)};
+    machine->board.vm = &machine->vm;
+    return machine;
 }
 
-/* The half of a restore that needs no KVM. */
-static bool run_snapshot(struct input input)
+static void add_devices(struct machine *machine)
 {
-    struct input writes = input_cut(&input, 6);
-    int files[MEMORY_LAYERS];
-    Cube__VmmLayer layers[MEMORY_LAYERS] = {0}, *list[MEMORY_LAYERS];
-    for (uint32_t i = 0; i < MEMORY_LAYERS; i++) {
-        files[i] = numbered_file(100 * (i + 1), MEMORY_LAYER_PAGES);
+    Cube__VmmStart start = CUBE__VMM_START__INIT;
+    start.vsock = socket(AF_UNIX, SOCK_STREAM, 0);
+    require((machine->disk = disk_open(MIB, NULL, 0, empty_file(), NULL)));
+    machine->board.windows = xcalloc(BOARD_DEVICES_MAX, DEVICE_WINDOW_SIZE);
+    require(board_add_devices(&machine->board, &start, machine->disk, NULL));
+}
+
+static void free_machine(struct machine *machine)
+{
+    for (size_t i = 0; i < machine->board.device_count; i++)
+        machine->board.devices[i]->ops->free(machine->board.devices[i]);
+    free(machine->board.windows);
+    disk_close(machine->disk);
+    guest_memory_free(machine->vm.memory);
+    free(machine->disk_sealed);
+    free(machine->image.extents);
+    free(machine);
+}
+
+/* The files of memory layers are numbered by their ids. Returns NULL if the state is refused. */
+static struct machine *restore(struct input packed, const uint64_t *ids, size_t count,
+                               const int files[MEMORY_LAYERS + 1], const Cube__VmmWorkingSet *set)
+{
+    Cube__VmmLayer layers[MEMORY_LAYERS + 1] = {0}, *list[MEMORY_LAYERS + 1];
+    require(count <= ARRAY_SIZE(layers));
+    for (size_t i = 0; i < count; i++) {
         list[i] = &layers[i];
-        layers[i].id = i;
-        layers[i].fd = dup(files[i]);
+        layers[i].id = ids[i];
+        layers[i].fd = dup(files[ids[i]]);
     }
     Cube__VmmStart start = CUBE__VMM_START__INIT;
     start.cpus = start.memory_mb = 1;
-    start.state = (ProtobufCBinaryData){input.size, (uint8_t *)input.data};
+    start.state = (ProtobufCBinaryData){packed.size, (uint8_t *)packed.data};
     start.memory_layers = list;
-    start.n_memory_layers = MEMORY_LAYERS;
-    auto_free struct machine *machine = xnew(struct machine);
-    machine->cpuid.count = ARRAY_SIZE(host_leaves);
-    memcpy(machine->cpuid.entries, host_leaves, sizeof(host_leaves));
-    struct guest_memory *memory = guest_memory_new(MIB, NULL);
-
-    auto_message Cube__VmmState *state = snapshot_open(machine, memory, &start, NULL);
+    start.n_memory_layers = count;
+    struct machine *machine = bare_machine();
+    auto_message Cube__VmmState *state = snapshot_open(machine, machine->vm.memory, &start, NULL);
     /* It closes only those that it used, and nothing has been opened since. */
-    for (size_t i = 0; i < MEMORY_LAYERS; i++)
+    for (size_t i = 0; i < count; i++)
         close(layers[i].fd);
     if (state)
-        require_saves(&machine->image, memory, files, writes);
-    for (size_t i = 0; i < MEMORY_LAYERS; i++)
+        add_devices(machine);
+    struct error err;
+    if (state && snapshot_restore(machine, state, set, &err))
+        return machine;
+    free_machine(machine);
+    return NULL;
+}
+
+struct snapshot_plan {
+    struct {
+        uint8_t page, how;
+    } writes[3];
+    uint8_t stored; /* how many of its layers the node still has */
+    uint8_t writes_disk;
+    uint32_t working_set[4];
+};
+
+static Cube__VmmSaved *change_and_save(struct machine *machine, struct snapshot_plan plan, int fd)
+{
+    for (size_t i = 0; i < ARRAY_SIZE(plan.writes); i++) {
+        uint64_t address = (uint64_t)plan.writes[i].page * PAGE;
+        uint8_t how = plan.writes[i].how;
+        size_t size = MIN((how / 2 % 32) * (size_t)PAGE, MIB - address);
+        memset(guest_memory_at(machine->vm.memory, address, size, GUEST_WRITE), how % 2, size);
+    }
+    if (plan.writes_disk)
+        require(
+            disk_write(machine->disk, &(struct iovec){machine->vm.memory->host, PAGE}, 1, 0, NULL));
+    Cube__VmmSave request = CUBE__VMM_SAVE__INIT;
+    request.memory_layer = MEMORY_LAYERS;
+    request.stored_memory_layers = (uint64_t[]){0, 1};
+    request.n_stored_memory_layers = plan.stored % (MEMORY_LAYERS + 1);
+    Cube__VmmSaved *saved = snapshot_save(machine, &request, empty_file(), fd, NULL);
+    require(saved);
+    return saved;
+}
+
+/* A machine that is restored, changed and saved is restored again with the same memory. */
+static bool run_snapshot(struct input input)
+{
+    struct snapshot_plan plan;
+    input_take(&input, &plan, sizeof(plan));
+    int files[] = {numbered_file(100, MEMORY_LAYER_PAGES), numbered_file(200, MEMORY_LAYER_PAGES),
+                   empty_file()};
+    Cube__VmmWorkingSet set = CUBE__VMM_WORKING_SET__INIT;
+    set.read = plan.working_set;
+    set.written = plan.working_set + 2;
+    set.n_read = set.n_written = 2;
+    struct machine *machine = restore(input, (uint64_t[]){0, 1}, MEMORY_LAYERS, files, &set);
+    bool restored = machine;
+    if (restored) {
+        auto_message Cube__VmmSaved *saved = change_and_save(machine, plan, files[MEMORY_LAYERS]);
+        struct machine *copy = restore((struct input){saved->state.data, saved->state.len},
+                                       saved->memory_layers, saved->n_memory_layers, files, NULL);
+        require(copy && memcmp(copy->vm.memory->host, machine->vm.memory->host, MIB) == 0);
+        free_machine(copy);
+        free_machine(machine);
+    }
+    for (size_t i = 0; i < ARRAY_SIZE(files); i++)
         close(files[i]);
-    free(machine->image.extents);
-    guest_memory_free(memory);
-    return state;
+    return restored;
 }
 
 static void seed_snapshot(void)
 {
+    struct snapshot_plan plan = {{{2, 5}, {64, 62}, {21, 3}}, MEMORY_LAYERS, 1, {0, 2, 20, 1}};
+    struct machine *machine = bare_machine();
+    add_devices(machine);
+    auto_close int unused = empty_file();
+    auto_message Cube__VmmSaved *saved = change_and_save(machine, plan, unused);
+    free_machine(machine);
+
     struct image_layer layers[] = {{0, MEMORY_LAYER_PAGES}, {1, MEMORY_LAYER_PAGES}};
     struct image_extent extents[] = {{0, 8, 0, 0}, {20, 3, 1, 1}, {250, 4, 1, 4}};
-    Cube__VmmVcpu vcpu = CUBE__VMM_VCPU__INIT, *vcpus[] = {&vcpu};
-    Cube__VmmState state = CUBE__VMM_STATE__INIT;
-    state.version = SNAPSHOT_VERSION;
-    state.memory_mb = 1;
-    state.vcpus = vcpus;
-    state.n_vcpus = 1;
-    state.cpuid = (ProtobufCBinaryData){sizeof(host_leaves), (uint8_t *)host_leaves};
+    auto_message Cube__VmmState *blank =
+        message_unpack(&cube__vmm_state__descriptor, saved->state.data, saved->state.len);
+    Cube__VmmState state = *blank;
     state.memory_layers = (ProtobufCBinaryData){sizeof(layers), (uint8_t *)layers};
     state.memory_extents = (ProtobufCBinaryData){sizeof(extents), (uint8_t *)extents};
-    seed_add_literal("\2\5\x40\x3e\x15\3");
+    seed_add_value(plan);
     seed_add_message(&state);
     seed_end(true);
 }
