@@ -11,6 +11,8 @@
 enum {
     /* A refill waits for the create that caused it to run its first command. */
     REFILL_DELAY_MS = 100,
+    /* And for a burst of them, unless the pool runs dry. */
+    REFILL_DELAY_MAX_MS = 400,
     RETRY_DELAY_MS = 5000,
     IDLE_LIFE_MS = 10 * 60 * 1000,
     PREPARE_TIMEOUT_MS = 10 * 60 * 1000,
@@ -26,7 +28,7 @@ struct pool {
     int64_t used_at;
     struct machine **ready;
     size_t count;
-    bool retired;
+    bool retired, missed;
     struct task_signal changed;
 };
 
@@ -110,6 +112,16 @@ static void add_machine(struct pool *pool)
     task_sleep(RETRY_DELAY_MS);
 }
 
+static void hold_back(struct pool *pool)
+{
+    int64_t latest = deadline_after(REFILL_DELAY_MAX_MS * time_scale());
+    pool->missed = false;
+    while (!pool->missed && !pool->retired && deadline_left(latest) > 0 &&
+           task_signal_wait(&pool->changed,
+                            MIN(REFILL_DELAY_MS * time_scale(), deadline_left(latest))))
+        ;
+}
+
 static void keep(void *argument)
 {
     struct pool *pool = argument;
@@ -124,7 +136,7 @@ static void keep(void *argument)
         else if (pool->count < target)
             add_machine(pool);
         else if (task_signal_wait(&pool->changed, RETRY_DELAY_MS))
-            task_sleep(REFILL_DELAY_MS * time_scale());
+            hold_back(pool);
     }
     free(pool->ready);
     free(pool->name);
@@ -189,6 +201,10 @@ struct machine *pool_take(const struct origin *origin, struct error *err)
         machine = remove_at(pool, 0);
         if (!machine_alive(machine))
             machine_destroy_later(take_pointer(&machine));
+    }
+    if (pool && !machine) {
+        pool->missed = true;
+        task_signal_notify(&pool->changed);
     }
     struct origin now = *origin;
     now.awaited = true;

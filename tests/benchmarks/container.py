@@ -196,23 +196,24 @@ def count_events(*target):
         return [float(line.split(",")[0]) for line in report if line[0].isdigit()], output
 
 
-def calls_served():
-    """By the scheduler, the nodelet and the switch, but for those that run on a timer."""
+def calls_served(node):
+    """By the scheduler, the nodelet and the switch, but for those on a timer or of a refill."""
+    ignored = ON_A_TIMER | ({"Attach"} if node.pool else set())
     pages = (
         httpx.get(f"http://127.0.0.1:{METRICS_PORT + offset}/metrics", trust_env=False).text
         for offset in (2, 3, 4)
     )
     counts = re.findall(r'cube_rpc_seconds_count{method="[^"]*/(\w+)"} (\d+)', "".join(pages))
-    return sum(int(count) for name, count in counts if name not in ON_A_TIMER)
+    return sum(int(count) for name, count in counts if name not in ignored)
 
 
 def count_start(node):
     """EVENTS in every process of the cluster, and the round trips between those: each call, and
     each new connection, which carries one request to the nodelet or the agent."""
     processes = subprocess.check_output(["pgrep", "-d,", "^cube-"], text=True).strip()
-    calls = calls_served()
+    calls = calls_served(node)
     (*counts, connects), output = count_events("-p", processes, "--", *node.client())
-    calls = calls_served() - calls
+    calls = calls_served(node) - calls
     node.end([output.split()[2]])
     return *counts, calls + connects
 

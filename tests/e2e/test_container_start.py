@@ -1,4 +1,4 @@
-"""A container that the node starts by itself is the one that crun would have started."""
+"""Containers that the node starts with no runtime and no pool."""
 
 import fcntl
 import os
@@ -61,3 +61,16 @@ def test_a_container_is_confined_at_least_as_crun_would_confine_it(new_cluster, 
     assert "Seccomp:\t2" in ours and ours == theirs
     assert "ro" in our_mounts["/proc/sys"] and our_mounts.keys() == their_mounts.keys()
     assert not [path for path, flags in their_mounts.items() if flags - our_mounts[path]]
+
+
+def test_one_that_is_started_on_demand_has_its_name_and_the_images_authorities(new_cluster):
+    new_cluster(CUBE_NODE_POOL="0")
+    bundle = "/etc/ssl/certs/ca-certificates.crt"
+    with Sandbox.create(request_timeout=scaled(120)) as box:
+        ours = box.files.read("/usr/local/share/ca-certificates/cubicle.crt")
+        theirs, found, rest = box.files.read(bundle).partition(ours)
+        assert theirs.count("BEGIN CERTIFICATE") > 50 and found and not rest
+        assert box.files.read("/etc/hostname") == f"{box.sandbox_id}\n"
+        script = f"getent ahostsv4 localhost $(hostname); stat -c %a:%U {bundle} /etc/hosts"
+        words = box.commands.run(script, timeout=scaled(120)).stdout.split()
+        assert {"127.0.0.1", "127.0.1.1"} <= set(words) and words[-2:] == ["644:root"] * 2

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <sys/stat.h>
+#include <sys/xattr.h>
 
 #include "common/base/alloc.h"
 #include "common/base/encoding.h"
@@ -49,12 +50,30 @@ static bool ensure_content(const char *path, const char *text, struct error *err
                                      file_replace_volatile(path, text, strlen(text), 0644, err));
 }
 
+/* Until the first claim is over the files are the image's. Writing to one copies it and waits for
+ * the disk, and putting another in its place does neither. */
+static bool written_before;
+
+/* False unless the new file can be all that the old one was. */
+static bool replace_with_more(const char *path, const char *old, const char *added)
+{
+    struct stat status;
+    if (lstat(path, &status) < 0 || !S_ISREG(status.st_mode) || status.st_nlink != 1 ||
+        status.st_uid != 0 || status.st_gid != 0 || (size_t)status.st_size != strlen(old) ||
+        llistxattr(path, NULL, 0) > 0)
+        return false;
+    auto_free char *whole = xasprintf("%s%s", old, added);
+    return file_replace_volatile(path, whole, strlen(whole), status.st_mode & ALLPERMS, NULL);
+}
+
 static bool ensure_part(const char *path, const char *text, struct error *err)
 {
     auto_free char *old = read_or_empty(path);
     if (strstr(old, text))
         return true;
     auto_free char *added = xasprintf("%s%s", *old && !text_ends_with(old, "\n") ? "\n" : "", text);
+    if (!written_before && replace_with_more(path, old, added))
+        return true;
     auto_close int fd = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | O_NONBLOCK, 0644);
     return (fd >= 0 && file_write_all(fd, added, strlen(added))) ||
            error_from_errno(err, "add to %s", path);
@@ -76,7 +95,7 @@ static bool write_host_name(const char *name, struct error *err)
     auto_free char *line = xasprintf("%s\n", name);
     auto_free char *host = xasprintf("127.0.1.1 %s\n", name);
     auto_free char *old = read_or_empty("/etc/hostname");
-    return (text_equal(old, line) || overwrite("/etc/hostname", line) ||
+    return (text_equal(old, line) || (written_before && overwrite("/etc/hostname", line)) ||
             ensure_content("/etc/hostname", line, err)) &&
            ensure_part("/etc/hosts", "127.0.0.1 localhost\n", err) &&
            ensure_part("/etc/hosts", host, err);
@@ -161,7 +180,9 @@ static void update_settings(const Cube__AgentClaim *claim)
     struct error err;
     if (!job.host_name && !job.nameservers && !job.certificates)
         return;
-    if (!task_offload(write_settings, &job, &err)) {
+    bool written = task_offload(write_settings, &job, &err);
+    written_before = true;
+    if (!written) {
         log_warn("%s", err.message);
         return;
     }
