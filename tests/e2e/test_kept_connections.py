@@ -10,6 +10,7 @@ import httpx
 import pytest
 from e2b import Sandbox
 from harness import scaled, wait_until
+from harness.serving import start_server
 
 PORT, SERIAL_PORT, ENVD_PORT = 8000, 8001, 49983
 KEPT_MAX = 8
@@ -24,10 +25,7 @@ def cluster(new_module_cluster):
 @contextlib.contextmanager
 def serving(**options):
     with Sandbox.create(timeout=3600, request_timeout=scaled(120), **options) as box:
-        box.files.write("server.py", Path(__file__).with_name("counting_server.py").read_text())
-        box.commands.run(f"python3 server.py {PORT}", background=True, timeout=0).disconnect()
-        listening = f"until ss -Hltn | grep -q :{PORT}; do sleep {scaled(0.05)}; done"
-        box.commands.run(listening, timeout=scaled(60))
+        start_server(box, "counting_server.py", PORT)
         yield box
 
 

@@ -19,6 +19,7 @@ import httpx
 import pytest
 from e2b import Sandbox
 from harness import scaled, wait_until
+from harness.serving import start_server
 from websockets.sync.client import connect
 
 PORT = 8000
@@ -42,13 +43,9 @@ def open_client(cluster, box, protocol="plain", port=PORT):
 def serving(certificate=None, **options):
     """A sandbox in which port_server.py listens, on 127.0.0.1 only."""
     with Sandbox.create(timeout=3600, request_timeout=scaled(120), **options) as box:
-        box.files.write("server.py", Path(__file__).with_name("port_server.py").read_text())
         if certificate:
             box.files.write("server.pem", certificate)
-        command = f"python3 server.py {PORT} {'server.pem' if certificate else ''}"
-        box.commands.run(command, background=True, timeout=0).disconnect()
-        listening = f"until ss -Hltn | grep -q :{PORT}; do sleep {scaled(0.05)}; done"
-        box.commands.run(listening, timeout=scaled(60))
+        start_server(box, "port_server.py", PORT, "server.pem" if certificate else "")
         yield box
 
 
