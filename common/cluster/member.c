@@ -184,17 +184,39 @@ bool member_start(enum peer_role role, const char *name, struct error *err)
     return true;
 }
 
-bool member_follow_node(struct error *err)
+static bool take_nodes_identity(struct error *err)
 {
     static struct timespec loaded;
-    if (cluster_is_joined()) {
-        auto_free char *path = cluster_role_path(PEER_NODE, "identity.pem");
-        struct stat file;
-        if (stat(path, &file) < 0)
-            return error_from_errno(err, "read %s", path);
-        if (memcmp(&file.st_ctim, &loaded, sizeof(loaded)) != 0 && !load_identity(PEER_NODE, err))
-            return false;
-        loaded = file.st_ctim;
+    auto_free char *path = cluster_role_path(PEER_NODE, "identity.pem");
+    struct stat file;
+    if (stat(path, &file) < 0)
+        return error_from_errno(err, "read %s", path);
+    if (memcmp(&file.st_ctim, &loaded, sizeof(loaded)) != 0 && !load_identity(PEER_NODE, err))
+        return false;
+    loaded = file.st_ctim;
+    return true;
+}
+
+/* The link is made again between calls too, and after a refusal not for a while. */
+static void keep_following(void *unused)
+{
+    (void)unused;
+    for (;;) {
+        task_sleep(SYNC_INTERVAL_MS);
+        take_nodes_identity(NULL);
     }
-    return self.scheduler || connect_scheduler(err);
+}
+
+bool member_follow_node(struct error *err)
+{
+    bool joined = cluster_is_joined();
+    if (joined && !take_nodes_identity(err))
+        return false;
+    if (self.scheduler)
+        return true;
+    if (!connect_scheduler(err))
+        return false;
+    if (joined)
+        task_start(keep_following, NULL);
+    return true;
 }
