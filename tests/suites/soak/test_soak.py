@@ -14,7 +14,7 @@ from harness import PROGRAMS, wait_until
 from harness.envd import envelope
 
 SANDBOXES = int(os.environ.get("CUBE_SOAK_SANDBOXES", 50_000))
-CLIENTS, READINGS = 4, 10
+CLIENTS, READINGS = 8, 10
 # Over 25,000 sandboxes this is 21 bytes each, and malloc's smallest block has 32.
 GROWTH_KIB = 512
 
