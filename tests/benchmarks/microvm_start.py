@@ -19,7 +19,7 @@ from benchmarks._qemu import Qemu
 from benchmarks.container import summary
 
 IN_LAB = bool(os.environ.get("CUBE_LAB"))
-ROUNDS, BOOTS, SDK_ROUNDS = (15, 5, 3) if IN_LAB else (100, 100, 10)
+ROUNDS, BOOTS, SDK_ROUNDS = (15, 5, 5) if IN_LAB else (100, 100, 10)
 MEMORY_MB = 512  # the base template's
 COUNTED = 5
 EVENTS = {
