@@ -145,13 +145,14 @@ def test_a_reserved_disk_loses_no_write_to_a_full_host(site):
 @slow
 def test_sandboxes_keep_their_network_when_the_switch_restarts_on_a_full_disk(site):
     explain = f"/sandboxes/{create_on(site, 'joined').sandbox_id}/network/explain?host=203.0.113.10"
-    partial = site["joined"].home / "vswitch/ports/machine.tmp-abcdef"
-    partial.touch()
+    partial = [site["joined"].home / "vswitch/ports" / name for name in ("a.tmp-abcdef", ".spare")]
+    for path in partial:
+        path.touch()
     with disk_full(site["joined"]):
         restart(daemon(site, "joined", "vswitch"))
         wait_until(lambda: site.api.send("GET", explain).status_code != 503, "the switch")
         assert site.api.call("GET", explain)["allowed"]
-    assert not partial.exists()
+    assert not any(path.exists() for path in partial)
 
 
 @contextlib.contextmanager

@@ -263,8 +263,13 @@ static bool each_stored(bool (*visit)(const char *machine, struct error *err), s
         return error_from_errno(err, "list %s", folder);
     for (int i = 0; i < count; i++) {
         struct error problem;
-        if (names[i]->d_name[0] != '.' && !visit(names[i]->d_name, &problem))
-            log_error("the link of machine %s: %s", names[i]->d_name, problem.message);
+        const char *name = names[i]->d_name;
+        auto_free char *path = xasprintf("%s/%s", folder, name);
+        /* What a crash left of a write. unlink refuses "." and "..". */
+        if (*name == '.' || strstr(name, ".tmp-"))
+            unlink(path);
+        else if (!visit(name, &problem))
+            log_error("the link of machine %s: %s", name, problem.message);
         free(names[i]);
     }
     free(names);
@@ -274,8 +279,6 @@ static bool each_stored(bool (*visit)(const char *machine, struct error *err), s
 static bool restore(const char *machine, struct error *err)
 {
     auto_free char *path = paths_in_home(FOLDER "/%s", machine);
-    if (strstr(machine, ".tmp-")) /* a write that a crash cut short */
-        return tree_remove(path, err);
     struct link link;
     auto_message Cube__SwitchPort *stored = load(machine, &link, err);
     if (!stored)
