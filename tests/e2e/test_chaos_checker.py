@@ -131,6 +131,7 @@ VIOLATIONS = {
         ("damaged", "box"),
         [CREATE, fault("fill disk", ""), call("salvage", seen="joined")],
     ),
+    "a call hangs": (("hung", "box"), [lambda at: Operation("c0", "create", "box", at, at + 60)]),
     "a thing is left": (("leaked", "links on a"), [checkpoint(Holding("links", "a", ["x"], []))]),
     "a pool overflows": (
         ("leaked", "machines on a"),
@@ -169,6 +170,10 @@ SOUND = {
     ],
     "a deadline passes": [CREATE, call("expire"), checkpoint(), listed()],
     "the target dies": [CREATE, fault("kill sandbox", "box"), listed()],
+    "the target is refused before it is unlisted": [
+        *(CREATE, fault("kill sandbox", "box")),
+        *(call("pause", outcome=REFUSED, absent=True), listed("box"), listed()),
+    ],
     "a pause keeps files only": [
         CREATE,
         START,

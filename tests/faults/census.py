@@ -148,13 +148,18 @@ def _read(path):
         return ""
 
 
+def control_groups(machine):
+    """The parents of its machines' groups: one for each controller on v1, and one in all on v2."""
+    parents = [link.resolve() for link in machine.home.glob("node/cgroups/*")]
+    return parents or [Path(f"/sys/fs/cgroup/cubicle-{_tag(machine)}")]
+
+
 def _kernel(machine, machines):
     name, home = machine.name, str(machine.home)
     tag = _tag(machine)
-    parents = [link.resolve() for link in machine.home.glob("node/cgroups/*")]
     census = [
         Holding(f"control groups in {parent}", name, next(os.walk(parent))[1], machines)
-        for parent in parents or [Path(f"/sys/fs/cgroup/cubicle-{tag}")]
+        for parent in control_groups(machine)
     ]
 
     # Each process is named for its machine or, if it has this home but no machine, for itself.
@@ -164,7 +169,8 @@ def _kernel(machine, machines):
         if group or f"CUBE_HOME={home}\0" in _read(f"/proc/{pid}/environ"):
             owners.append(group or f"{pid}:{_read(f'/proc/{pid}/comm').strip()}")
     daemons = [f"{daemon.pid}:cube-{daemon.name}" for daemon in machine.daemons]
-    census.append(Holding("processes", name, owners, machines + daemons))
+    helpers = [owner for owner in owners if owner.endswith(":vswitch-root")]
+    census.append(Holding("processes", name, owners, machines + daemons + helpers[:1]))
 
     # Machines share the devices of layers, which are named for the first to use them.
     backing = [_read(path).strip() for path in Path("/sys/block").glob("loop*/loop/backing_file")]

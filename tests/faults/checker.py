@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from .history import (
     ACKNOWLEDGED,
+    HUNG_SECONDS,
     LIFETIME_SECONDS,
     REFUSED,
     RESERVING,
@@ -19,6 +20,9 @@ from .history import (
     Operation,
 )
 
+LEFT_SILENT_NODE = "resumed away from a silent node, without their frozen processes"
+DAMAGED = "damaged by a full disk that was not reserved, with every acknowledged file intact"
+
 
 @dataclass(frozen=True)
 class Violation:
@@ -29,14 +33,23 @@ class Violation:
 
 
 def check(history: History, time_scale=1) -> list[Violation]:
-    replay = _Replay(history.faults, SILENT_SECONDS * time_scale)
+    seen = [Violation(one.kind, one.subject, one.detail, one.at) for one in history.incidents]
+    return sorted(_replay(history, time_scale).violations + seen, key=lambda one: one.at)
+
+
+def allowances(history: History, time_scale=1) -> dict[str, set[str]]:
+    """The sandboxes that came to a harm which the manual allows, by that harm."""
+    return _replay(history, time_scale).allowed
+
+
+def _replay(history, time_scale):
+    replay = _Replay(history.faults, time_scale)
     steps = [(one.ended, replay.take_operation, one) for one in history.operations]
     steps += [(one.began, replay.take_fault, one) for one in history.faults]
     steps += [(one.at, replay.take_checkpoint, one) for one in history.checkpoints]
     for replay.now, take, event in sorted(steps, key=lambda step: step[0]):
         take(event)
-    seen = [Violation(one.kind, one.subject, one.detail, one.at) for one in history.incidents]
-    return sorted(replay.violations + seen, key=lambda one: one.at)
+    return replay
 
 
 def check_census(census: list[Holding | Count], at: float) -> list[Violation]:
@@ -102,9 +115,10 @@ class _Thing:
 
 
 class _Replay:
-    def __init__(self, faults, silence):
+    def __init__(self, faults, time_scale):
         self.things, self.violations, self.now = {}, [], 0
-        self._faults, self._silence = faults, silence
+        self.allowed = {LEFT_SILENT_NODE: set(), DAMAGED: set()}
+        self._faults, self._time_scale = faults, time_scale
 
     def take_fault(self, fault: Fault):
         if fault.kind == "kill sandbox" and fault.target in self.things:
@@ -118,8 +132,12 @@ class _Replay:
             thing.may_restart = thing.may_expire = False
 
     def take_operation(self, op: Operation):
-        if op.absent:
-            self._see_exists(op.given["snapshot"] if op.kind == "create" else op.subject, False)
+        if op.ended - op.began > HUNG_SECONDS * self._time_scale:
+            self._report("hung", op.subject, f"{op.kind} had no answer for {HUNG_SECONDS} s")
+        name = op.given.get("snapshot") or op.subject
+        # A node refuses a dead sandbox at once, and it is listed until the scheduler has heard.
+        if op.absent and not self.things[name].was_target:
+            self._see_exists(name, False)
         if op.outcome != REFUSED:
             getattr(self, "_" + op.kind.replace(" ", "_"))(op, self.things.get(op.subject))
 
@@ -188,7 +206,7 @@ class _Replay:
                 for fault in self._faults
                 if (fault.target == "nodelet" or fault.kind.endswith(" link"))
                 and fault.began <= op.ended
-                and op.began - self._silence <= fault.ended
+                and op.began - SILENT_SECONDS * self._time_scale <= fault.ended
             }
         thing.state.write("running", op.outcome)
         self._set_timeout(op, thing)
@@ -219,6 +237,8 @@ class _Replay:
         ]
         if op.seen == RESERVING or not any(one.began < op.began for one in fills):
             self._report("damaged", op.subject, "its disk lost writes, though it had room")
+        else:
+            self.allowed[DAMAGED].add(op.subject)
 
     def _read(self, op, thing):
         register = thing.files[op.given["path"]]
@@ -238,9 +258,9 @@ class _Replay:
             return
         for tag in set(thing.processes) - set(op.seen["tags"]):
             home = thing.processes.pop(tag)
-            # Frozen processes cannot follow a sandbox that is resumed away from a silent node.
-            left = op.seen["machine"] != home and home in thing.may_have_left
-            if not left and not thing.was_target:
+            if op.seen["machine"] != home and home in thing.may_have_left:
+                self.allowed[LEFT_SILENT_NODE].add(op.subject)
+            elif not thing.was_target:
                 self._report("restarted", op.subject, f"its process {tag} has ended")
 
     def _use_key(self, op, _):

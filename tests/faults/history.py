@@ -13,6 +13,8 @@ UNKNOWN = "unknown"
 LIFETIME_SECONDS = 3600
 # A node's silence after which its paused sandboxes resume elsewhere, and the others are lost.
 SILENT_SECONDS = 6
+# No fault, nor any run of them, keeps a call waiting for this long.
+HUNG_SECONDS = 50
 # The machine with `reserve_disks`. The other's containers can be damaged by a full disk.
 RESERVING = "joined"
 

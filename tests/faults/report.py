@@ -6,8 +6,9 @@ import shutil
 import time
 from collections import Counter
 
-from harness import ROOT
+from harness import ROOT, scaled
 
+from .checker import allowances
 from .history import ACKNOWLEDGED, REFUSED, UNKNOWN
 
 VIOLATIONS_SHOWN, LINES_EACH = 5, 20
@@ -24,6 +25,8 @@ def summarise(history):
     for kind in [*sorted({_label(op) for op in operations}), "all"]:
         counts = Counter(op.outcome for op in operations if kind in (_label(op), "all"))
         lines.append(f"{kind:16} " + " ".join(f"{counts[outcome]:12}" for outcome in outcomes))
+    harmed = allowances(history, scaled(1))
+    lines += ["", *(f"Sandboxes {harm}: {len(names)}" for harm, names in harmed.items())]
     return "\n".join(lines)
 
 

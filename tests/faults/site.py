@@ -119,6 +119,7 @@ class Site(Machines):
             self._disks = stack.enter_context(contextlib.ExitStack())
             super().__enter__()
             stack.callback(super().__exit__)
+            self._forget_base()
             self.add(joined="node,gateway,proxy")
             self._build_template()
             self.daemons = []
@@ -150,6 +151,13 @@ class Site(Machines):
         self._disks.callback(run, f"umount -l {home}; rmdir {home}")
         run(f"chmod 711 {home}; mkdir {log} {home}/log; mount --bind {log} {home}/log")
         return machine
+
+    def _forget_base(self):
+        """`up` has tried a sandbox of that template, which has left it a pool beside ours."""
+        self.control.kill("nodelet", signal.SIGTERM)
+        self.api.call("POST", "/nodes/local/cordon")
+        self.control.up()
+        self.api.call("POST", "/nodes/local/uncordon")
 
     def _build_template(self):
         layout = Image(busybox_layer()).write(self._work / "image")
