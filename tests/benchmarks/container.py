@@ -168,10 +168,16 @@ def summary(name, ours, peer, at_most=None):
     ]
 
 
+def rested(system, count=1):
+    """A sample that does not pay for the other system's, whose namespaces the kernel clears later."""
+    time.sleep(0.1 + 0.01 * count)
+    return system.sample(count)
+
+
 def beside_crun(name, pool, at_most):
     with Node(pool) as node, crun() as peer:
         node.sample(), node.sample_with_sdk(), peer.sample()
-        pairs = [(*node.sample(), *peer.sample()) for _ in range(ROUNDS)]
+        pairs = [(*rested(node), *rested(peer)) for _ in range(ROUNDS)]
         sdk = statistics.median(node.sample_with_sdk() for _ in range(SDK_ROUNDS))
     starts, theirs = zip(*pairs, strict=True)
     create = statistics.median(start.create_ms for start in starts)
@@ -249,8 +255,8 @@ def burst():
         node.sample(), peer.sample()
         ours, theirs = [], []
         for _ in range(BURSTS):
-            ours += [start.ms for start in node.sample(clients=BURST)]
-            theirs += peer.sample(BURST)
+            ours += [start.ms for start in rested(node, BURST)]
+            theirs += rested(peer, BURST)
     name = f"{BURST} starts at once, pool on / crun run"
     return [
         Row.ratio(f"{name}: P99", p99(ours), p99(theirs), "ms", at_most=0.5),

@@ -55,15 +55,18 @@ static bool ensure_content(const char *path, const char *text, struct error *err
 static bool written_before;
 
 /* False unless the new file can be all that the old one was. */
-static bool replace_with_more(const char *path, const char *old, const char *added)
+static bool replace_with_more(const char *path, char **text, const char *added)
 {
+    size_t size = strlen(*text), more = strlen(added);
     struct stat status;
     if (lstat(path, &status) < 0 || !S_ISREG(status.st_mode) || status.st_nlink != 1 ||
-        status.st_uid != 0 || status.st_gid != 0 || (size_t)status.st_size != strlen(old) ||
+        status.st_uid != 0 || status.st_gid != 0 || (size_t)status.st_size != size ||
         llistxattr(path, NULL, 0) > 0)
         return false;
-    auto_free char *whole = xasprintf("%s%s", old, added);
-    return file_replace_volatile(path, whole, strlen(whole), status.st_mode & ALLPERMS, NULL);
+    /* In place, since a copy of the bundle of authorities costs a hundred page faults. */
+    *text = xreallocarray(*text, size + more + 1, 1);
+    memcpy(*text + size, added, more + 1);
+    return file_replace_volatile(path, *text, size + more, status.st_mode & ALLPERMS, NULL);
 }
 
 static bool ensure_part(const char *path, const char *text, struct error *err)
@@ -72,7 +75,7 @@ static bool ensure_part(const char *path, const char *text, struct error *err)
     if (strstr(old, text))
         return true;
     auto_free char *added = xasprintf("%s%s", *old && !text_ends_with(old, "\n") ? "\n" : "", text);
-    if (!written_before && replace_with_more(path, old, added))
+    if (!written_before && replace_with_more(path, &old, added))
         return true;
     auto_close int fd = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | O_NONBLOCK, 0644);
     return (fd >= 0 && file_write_all(fd, added, strlen(added))) ||
