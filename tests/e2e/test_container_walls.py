@@ -74,7 +74,9 @@ QUESTION = json.dumps(
 )
 
 
-@pytest.fixture(scope="module", params=["node", "cubectl run"])
+@pytest.fixture(
+    scope="module", params=["node", pytest.param("cubectl run", marks=pytest.mark.slow)]
+)
 def seen(request):
     """What the probe finds as root in each kind of container."""
     if request.param == "node":
