@@ -9,7 +9,8 @@
 
 /* An id that only this process has. Pids are below 2^22, and the range is one that systemd leaves
  * unassigned, above those that it gives to containers. */
-#define CONFINE_OWN_ID (0x7f000000U + (uid_t)getpid())
+#define CONFINE_ID_OF(pid) (0x7f000000U + (uid_t)(pid))
+#define CONFINE_OWN_ID CONFINE_ID_OF(getpid())
 
 /* Whether this is the host's root, and not just a user namespace's. */
 bool confine_is_root(void);

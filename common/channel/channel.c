@@ -1,9 +1,11 @@
 #include "common/channel/channel.h"
 
 #include "common/base/text.h"
+#include "common/channel/untrusted.h"
 
 enum {
-    FRAMED_CHUNK_MAX = 2 * CHANNEL_CHUNK_MAX + CHANNEL_ERROR_MAX
+    FRAMED_CHUNK_MAX = 2 * CHANNEL_CHUNK_MAX + CHANNEL_ERROR_MAX,
+    LOG_REPLY_MAX = 512 << 10,
 };
 
 /* The peer chose the code and the text. */
@@ -38,7 +40,7 @@ static Cube__ChannelReply *read_reply(int fd, size_t max_size, int64_t timeout_m
                                       struct error *err)
 {
     auto_message Cube__ChannelReply *reply =
-        stream_read_message(fd, &cube__channel_reply__descriptor, max_size, timeout_ms, err);
+        untrusted_read(fd, &cube__channel_reply__descriptor, max_size, timeout_ms, err);
     if (!reply) {
         unreachable(err);
         return NULL;
@@ -102,6 +104,14 @@ int channel_dial(const char *channel, uint16_t port, int64_t timeout_ms, struct 
     return take_fd(&fd);
 }
 
+/* All others hold a few numbers, or an error. */
+static size_t reply_limit(const ProtobufCMessageDescriptor *type)
+{
+    if (type == &cube__agent_changes__descriptor)
+        return CHANNEL_MESSAGE_MAX;
+    return type == &cube__agent_log__descriptor ? LOG_REPLY_MAX : CHANNEL_ERROR_MAX;
+}
+
 int channel_open(const char *channel, const char *method, const void *request, void *reply,
                  int64_t timeout_ms, struct error *err)
 {
@@ -120,12 +130,13 @@ int channel_open(const char *channel, const char *method, const void *request, v
     if (fd < 0)
         return -1;
 
-    auto_message Cube__ChannelReply *answer =
-        read_reply(fd, CHANNEL_MESSAGE_MAX, deadline_left(deadline), err);
+    size_t limit = reply_limit(known->output);
+    auto_message Cube__ChannelReply *answer = read_reply(fd, limit, deadline_left(deadline), err);
     if (!answer)
         return -1;
     if (reply) {
-        *(void **)reply = message_unpack(known->output, answer->body.data, answer->body.len);
+        *(void **)reply =
+            untrusted_unpack(known->output, answer->body.data, answer->body.len, limit);
         if (!*(void **)reply) {
             error_format(err, ERROR_INTERNAL, "the agent's reply to %s is malformed", method);
             return -1;
@@ -156,8 +167,8 @@ bool channel_exec(const char *channel, const Cube__AgentExec *command, channel_s
         return false;
     do {
         auto_message Cube__AgentExecEvent *event =
-            stream_read_message(fd, &cube__agent_exec_event__descriptor, FRAMED_CHUNK_MAX,
-                                deadline_left(deadline), err);
+            untrusted_read(fd, &cube__agent_exec_event__descriptor, FRAMED_CHUNK_MAX,
+                           deadline_left(deadline), err);
         if (!event)
             return error_prefix(err, "wait for the command");
         if (!pass_on(&event->output, output, context, err) ||
@@ -197,8 +208,8 @@ bool channel_receive(int fd, channel_sink *sink, void *context, int64_t timeout_
                      struct error *err)
 {
     for (;;) {
-        auto_message Cube__ChannelChunk *chunk = stream_read_message(
-            fd, &cube__channel_chunk__descriptor, FRAMED_CHUNK_MAX, timeout_ms, err);
+        auto_message Cube__ChannelChunk *chunk =
+            untrusted_read(fd, &cube__channel_chunk__descriptor, FRAMED_CHUNK_MAX, timeout_ms, err);
         if (!chunk)
             return false;
         if (chunk->code != ERROR_NONE)

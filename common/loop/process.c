@@ -1,6 +1,8 @@
 #include "common/loop/process.h"
 
 #include <fcntl.h>
+#include <pthread.h>
+#include <sched.h>
 #include <signal.h>
 #include <spawn.h>
 #include <sys/epoll.h>
@@ -46,11 +48,9 @@ static void arrange_fds(posix_spawn_file_actions_t *actions, const struct proces
     posix_spawn_file_actions_addclosefrom_np(actions, count);
 }
 
-pid_t process_start(const char *const *argv, const struct process_options *options,
-                    struct error *err)
+static pid_t spawn(const char *const *argv, const struct process_options *options,
+                   struct error *err)
 {
-    static const struct process_options defaults;
-    options = options ? options : &defaults;
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
     arrange_fds(&actions, options);
@@ -77,6 +77,40 @@ pid_t process_start(const char *const *argv, const struct process_options *optio
     errno = failure;
     error_format_errno(err, "run %s", argv[0]);
     return -1;
+}
+
+struct spawning {
+    const char *const *argv;
+    const struct process_options *options;
+    struct error *err;
+    pid_t pid;
+};
+
+/* For a thread of its own, since all of that thread's later children would go there too. */
+static void *spawn_apart(void *argument)
+{
+    struct spawning *job = argument;
+    if (unshare(CLONE_NEWPID) < 0)
+        error_format_errno(job->err, "make a pid namespace for %s", job->argv[0]);
+    else
+        job->pid = spawn(job->argv, job->options, job->err);
+    return NULL;
+}
+
+pid_t process_start(const char *const *argv, const struct process_options *options,
+                    struct error *err)
+{
+    static const struct process_options defaults;
+    if (!options || !options->own_pids)
+        return spawn(argv, options ? options : &defaults, err);
+    struct spawning job = {argv, options, err, -1};
+    pthread_t thread;
+    errno = pthread_create(&thread, NULL, spawn_apart, &job);
+    if (errno)
+        error_format_errno(err, "run %s", argv[0]);
+    else
+        pthread_join(thread, NULL);
+    return job.pid;
 }
 
 static int open_pidfd(pid_t pid)

@@ -14,6 +14,7 @@ struct process_options {
     const char *const *environment; /* NULL: ours */
     const char *directory;          /* NULL: ours */
     bool own_session;               /* it is to outlive us and our terminal */
+    bool own_pids;                  /* it is pid 1 of a new namespace; needs root */
 };
 
 /* `argv` ends with NULL; argv[0] is looked up in PATH. Returns the pid, or -1. The caller reaps it

@@ -18,6 +18,7 @@
 
 enum {
     BACKLOG_RETRY_MS = 2,
+    BACKLOG_RETRY_MAX_MS = 250,
     ACCEPT_RETRY_MS = 100,
     ACCEPT_BATCH = 64,
 };
@@ -66,7 +67,7 @@ static int connect_socket(int socket, const char *path, int64_t timeout_ms, stru
     struct sockaddr_un address;
     auto_close int folder = -1;
     auto_close int fd = socket;
-    int64_t deadline = deadline_after(timeout_ms);
+    int64_t deadline = deadline_after(timeout_ms), pause_ms = BACKLOG_RETRY_MS;
     while (fd >= 0 && address_of(path, &address, &folder)) {
         if (connect(fd, (struct sockaddr *)&address, sizeof(address)) == 0)
             return take_fd(&fd);
@@ -76,7 +77,9 @@ static int connect_socket(int socket, const char *path, int64_t timeout_ms, stru
         if (deadline_left(deadline) == 0)
             break;
         close_fd(&folder);
-        task_sleep(BACKLOG_RETRY_MS);
+        /* Or a crowd that waits for a guest which accepts nobody would keep the loop busy. */
+        task_sleep(pause_ms);
+        pause_ms = MIN(pause_ms * 2, BACKLOG_RETRY_MAX_MS);
     }
     error_format_errno(err, "connect to %s", path);
     if (err && (errno == ENOENT || errno == ECONNREFUSED))

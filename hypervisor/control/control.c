@@ -6,6 +6,7 @@
 #include "common/base/log.h"
 #include "common/loop/loop.h"
 #include "common/loop/stream.h"
+#include "hypervisor/disk/layer.h"
 #include "hypervisor/jail/jail.h"
 #include "hypervisor/machine/snapshot.h"
 #include "hypervisor/machine/working_set.h"
@@ -64,6 +65,17 @@ static Cube__VmmWorkingSet *take_working_set(struct error *err)
     return set;
 }
 
+static bool reopen(int connection, struct error *err)
+{
+    int fd;
+    size_t count = 1;
+    if (!stream_read_fds(connection, &(char){0}, 1, &fd, &count, timeout(), err))
+        return false;
+    if (count == 1)
+        disk_reopen(machine.disk, fd);
+    return count == 1 || error_set(err, ERROR_INVALID, "no layer came with the request");
+}
+
 static bool handle(int connection, const Cube__VmmRequest *request, Cube__VmmReply *reply,
                    struct error *err)
 {
@@ -77,6 +89,8 @@ static bool handle(int connection, const Cube__VmmRequest *request, Cube__VmmRep
     case CUBE__VMM_REQUEST__ACTION_WORKING_SET:
         reply->working_set = take_working_set(err);
         return reply->working_set != NULL;
+    case CUBE__VMM_REQUEST__ACTION_REOPEN:
+        return reopen(connection, err);
     default:
         return error_set(err, ERROR_UNSUPPORTED, "this VMM does not know the request");
     }
@@ -97,6 +111,12 @@ static void serve(int fd, void *mutex)
     message_free(reply.working_set);
 }
 
+static uint64_t largest_file(void)
+{
+    uint64_t disk_layer = layer_file_size_max(disk_size(machine.disk));
+    return MAX(disk_layer, machine.vm.memory->size);
+}
+
 static bool start(int connection, struct error *err)
 {
     static struct task_mutex one_request;
@@ -106,7 +126,7 @@ static bool start(int connection, struct error *err)
     loop_base();
     auto_message Cube__VmmStart *request = stream_read_message(
         connection, &cube__vmm_start__descriptor, START_SIZE_MAX, timeout(), err);
-    if (!request || !machine_build(&machine, kvm, request, err) || !jail_lock(err))
+    if (!request || !machine_build(&machine, kvm, request, err) || !jail_lock(largest_file(), err))
         return false;
     stream_serve(request->control, serve, &one_request);
     return true;

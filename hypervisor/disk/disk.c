@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "common/base/alloc.h"
 #include "common/base/cleanup.h"
@@ -245,4 +246,19 @@ bool disk_seal(struct disk *disk, int new_top, struct error *err)
     disk->changed = false;
     close_dead_layers(disk);
     return true;
+}
+
+void disk_reopen(struct disk *disk, int fd)
+{
+    struct stat wanted, held;
+    bool known = fstat(fd, &wanted) == 0;
+    for (size_t i = 0; known && i < disk->layer_count; i++) {
+        if (i != disk->top && fstat(disk->layers[i].fd, &held) == 0 &&
+            held.st_dev == wanted.st_dev && held.st_ino == wanted.st_ino) {
+            close(disk->layers[i].fd);
+            disk->layers[i].fd = fd;
+            return;
+        }
+    }
+    close(fd);
 }

@@ -47,9 +47,13 @@ bool disk_discard(struct disk *disk, uint64_t offset, uint64_t length, struct er
  * wholly overwritten are closed. */
 bool disk_seal(struct disk *disk, int new_top, struct error *err);
 
+/* Reads a sealed layer through `fd` from now on, and closes the descriptor that wrote it. Takes
+ * `fd`. A file that is no such layer is ignored. */
+void disk_reopen(struct disk *disk, int fd);
+
 /* These two borrow their descriptors, and make the empty file `out` a sealed layer. */
 
-/* One that stands for `count` neighbouring layers, oldest first. */
-bool disk_merge(const int *layers, size_t count, int out, struct error *err);
+/* One that stands for `count` neighbouring layers, oldest first. `size` is as for disk_open. */
+bool disk_merge(uint64_t size, const int *layers, size_t count, int out, struct error *err);
 /* One that holds a raw image, such as mkfs makes, without its holes and blocks of zeros. */
 bool disk_import(int raw, int out, struct error *err);

@@ -32,6 +32,12 @@ bool layer_size_valid(uint64_t disk_size)
     return disk_size > 0 && disk_size <= DISK_SIZE_MAX && disk_size % DISK_BLOCK_SIZE == 0;
 }
 
+uint64_t layer_file_size_max(uint64_t disk_size)
+{
+    return disk_size + disk_size / DISK_BLOCK_SIZE * sizeof(struct layer_extent) +
+           sizeof(struct trailer);
+}
+
 void layer_index_add(struct layer_index *index, uint32_t block, uint32_t slot)
 {
     if (index->extent_count > 0) {

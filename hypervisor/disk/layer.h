@@ -30,6 +30,8 @@ struct layer_index {
 };
 
 bool layer_size_valid(uint64_t disk_size);
+/* The largest that a layer of such a disk can be. */
+uint64_t layer_file_size_max(uint64_t disk_size);
 
 /* Adds a block that lies after all that the index has. */
 void layer_index_add(struct layer_index *index, uint32_t block, uint32_t slot);

@@ -21,10 +21,10 @@ static bool append(struct layer_index *index, int out, uint32_t block, const uin
     return true;
 }
 
-bool disk_merge(const int *layers, size_t count, int out, struct error *err)
+bool disk_merge(uint64_t size, const int *layers, size_t count, int out, struct error *err)
 {
     auto_cleanup(block_map_release) struct block_map map = {0};
-    if (!block_map_load(&map, 0, layers, count, err))
+    if (!block_map_load(&map, size, layers, count, err))
         return false;
     auto_cleanup(layer_index_release) struct layer_index index = {.disk_size = map.disk_size};
     auto_free uint8_t *data = xmalloc(BATCH_BLOCKS * DISK_BLOCK_SIZE);

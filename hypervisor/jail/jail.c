@@ -1,5 +1,6 @@
 #include "hypervisor/jail/jail.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <grp.h>
 #include <linux/audit.h>
@@ -7,30 +8,30 @@
 #include <linux/if_tun.h>
 #include <linux/kvm.h>
 #include <linux/seccomp.h>
+#include <sched.h>
 #include <signal.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/mount.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
 
-#include "common/base/cleanup.h"
 #include "common/base/confine.h"
 #include "common/base/rootless.h"
 #include "common/base/text.h"
 
 /* The busiest first. */
 static const uint32_t allowed_calls[] = {
-    SYS_read,        SYS_write,          SYS_epoll_wait,   SYS_epoll_pwait,
-    SYS_epoll_ctl,   SYS_futex,          SYS_readv,        SYS_writev,
-    SYS_recvmsg,     SYS_sendmsg,        SYS_recvfrom,     SYS_sendto,
-    SYS_preadv,      SYS_pwritev,        SYS_pread64,      SYS_pwrite64,
-    SYS_accept4,     SYS_shutdown,       SYS_close,        SYS_poll,
-    SYS_getrandom,   SYS_clock_gettime,  SYS_gettimeofday, SYS_fallocate,
-    SYS_ftruncate,   SYS_lseek,          SYS_fstat,        SYS_newfstatat,
-    SYS_brk,         SYS_munmap,         SYS_mremap,       SYS_madvise,
-    SYS_move_pages,  SYS_rt_sigprocmask, SYS_rt_sigreturn, SYS_restart_syscall,
-    SYS_getpid,      SYS_gettid,         SYS_sched_yield,  SYS_exit,
-    SYS_exit_group,
+    SYS_read,        SYS_write,          SYS_epoll_wait,   SYS_epoll_pwait,     SYS_epoll_ctl,
+    SYS_futex,       SYS_readv,          SYS_writev,       SYS_recvmsg,         SYS_sendmsg,
+    SYS_recvfrom,    SYS_sendto,         SYS_preadv,       SYS_pwritev,         SYS_pread64,
+    SYS_pwrite64,    SYS_accept4,        SYS_shutdown,     SYS_close,           SYS_poll,
+    SYS_getrandom,   SYS_clock_gettime,  SYS_gettimeofday, SYS_ftruncate,       SYS_lseek,
+    SYS_fstat,       SYS_newfstatat,     SYS_brk,          SYS_munmap,          SYS_mremap,
+    SYS_madvise,     SYS_rt_sigprocmask, SYS_rt_sigreturn, SYS_restart_syscall, SYS_getpid,
+    SYS_gettid,      SYS_sched_yield,    SYS_exit,         SYS_exit_group,
 #ifdef __SANITIZE_ADDRESS__
     SYS_sigaltstack,
 #endif
@@ -48,23 +49,54 @@ static const uint32_t allowed_ioctls[] = {
 /* The filter is written out here because compiling one with libseccomp would take longer than the
  * rest of a restore. */
 struct filter {
-    struct sock_filter code[2 * (ARRAY_SIZE(allowed_calls) + ARRAY_SIZE(allowed_ioctls)) + 32];
+    struct sock_filter code[2 * (ARRAY_SIZE(allowed_calls) + ARRAY_SIZE(allowed_ioctls)) + 64];
     unsigned short length;
 };
 
+/* In a pid namespace getpid gives 1, and the host's /proc still says which it is there. */
+static bool choose_id(uid_t *id, struct error *err)
+{
+    char text[16] = {0};
+    int64_t pid;
+    if (readlink("/proc/self", text, sizeof(text) - 1) < 0 ||
+        !text_to_int(text, 1, INT32_MAX, &pid))
+        return error_from_errno(err, "find the VMM's pid in /proc");
+    *id = rootless() ? ROOTLESS_JAIL_ID : CONFINE_ID_OF(pid);
+    return true;
+}
+
+/* The one mount that is left is empty and read-only. Any folder that every host has would do to
+ * make it on. */
+static bool leave_the_host(struct error *err)
+{
+    if (unshare(CLONE_NEWNS | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWCGROUP) < 0)
+        return error_from_errno(err, "make the VMM's namespaces");
+    if (mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0 ||
+        mount("jail", "/proc", "tmpfs", MS_RDONLY | MS_NOSUID | MS_NODEV | MS_NOEXEC, "mode=555") <
+            0 ||
+        chdir("/proc") < 0 || syscall(SYS_pivot_root, ".", ".") < 0 || umount2(".", MNT_DETACH) < 0)
+        return error_from_errno(err, "enter the VMM's empty root");
+    return true;
+}
+
+/* Pid 1 gets only the signals that it handles. */
+static void on_terminate(int signal)
+{
+    _exit(128 + signal);
+}
+
 bool jail_enter(struct error *err)
 {
-    char root[] = "jail-XXXXXX";
-    if (!mkdtemp(root))
-        return error_from_errno(err, "make the VMM's root folder");
-    auto_close int folder = open(root, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    if (rmdir(root) < 0 || folder < 0 || fchdir(folder) < 0 || chroot(".") < 0)
-        return error_from_errno(err, "enter the VMM's root folder");
-    uid_t id = rootless() ? ROOTLESS_JAIL_ID : CONFINE_OWN_ID;
-    if (setgroups(0, NULL) < 0 || setresgid(id, id, id) < 0 || setresuid(id, id, id) < 0 ||
-        prctl(PR_SET_DUMPABLE, 0) < 0)
+    uid_t id;
+    if (!choose_id(&id, err) || !leave_the_host(err))
+        return false;
+    signal(SIGTERM, on_terminate);
+    for (int capability = 0; prctl(PR_CAPBSET_DROP, capability) == 0; capability++)
+        ;
+    if (errno != EINVAL || setgroups(0, NULL) < 0 || setresgid(id, id, id) < 0 ||
+        setresuid(id, id, id) < 0 || prctl(PR_SET_DUMPABLE, 0) < 0)
         return error_from_errno(err, "become user %u", id);
-    return true;
+    return confine_user(err);
 }
 
 static void emit(struct filter *filter, uint16_t code, uint32_t value, uint8_t skip_if_true,
@@ -113,6 +145,13 @@ static void allow_unless_executable(struct filter *filter, uint32_t call)
     end_call(filter, rules);
 }
 
+static void allow_with(struct filter *filter, uint32_t call, uint32_t argument, uint32_t value)
+{
+    size_t rules = begin_call(filter, call, argument);
+    allow_if_equal(filter, value);
+    end_call(filter, rules);
+}
+
 static void build_filter(struct filter *filter)
 {
     load(filter, offsetof(struct seccomp_data, arch));
@@ -128,9 +167,11 @@ static void build_filter(struct filter *filter)
         allow_if_equal(filter, allowed_calls[i]);
     allow_unless_executable(filter, SYS_mmap);
     allow_unless_executable(filter, SYS_mprotect);
-    rules = begin_call(filter, SYS_tgkill, 0);
-    allow_if_equal(filter, (uint32_t)getpid());
-    end_call(filter, rules);
+    allow_with(filter, SYS_tgkill, 0, (uint32_t)getpid());
+    allow_with(filter, SYS_move_pages, 0, 0);
+    allow_with(filter, SYS_setsockopt, 2, SO_SNDBUF);
+    /* Room that is taken beyond a file's end does not count towards the limit on its size. */
+    allow_with(filter, SYS_fallocate, 1, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE);
     /* The C library now and then looks for a file of settings, and does without. */
     emit(filter, BPF_JMP | BPF_JEQ | BPF_K, SYS_openat, 0, 1);
     decide(filter, SECCOMP_RET_ERRNO | EACCES);
@@ -148,8 +189,19 @@ static void on_forbidden_call(int signal, siginfo_t *info, void *context)
     _exit(128 + signal);
 }
 
-bool jail_lock(struct error *err)
+static bool limit_files(uint64_t size)
 {
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_FSIZE, &limit) < 0)
+        return false;
+    limit.rlim_cur = limit.rlim_max = MIN(limit.rlim_cur, size);
+    return setrlimit(RLIMIT_FSIZE, &limit) == 0;
+}
+
+bool jail_lock(uint64_t file_size_max, struct error *err)
+{
+    if (!limit_files(file_size_max))
+        return error_from_errno(err, "limit the size of the VMM's files");
     struct sigaction action = {.sa_sigaction = on_forbidden_call, .sa_flags = SA_SIGINFO};
     struct filter filter = {.length = 0};
     build_filter(&filter);

@@ -2,12 +2,16 @@
  * its own machine, and nothing else of the host. */
 #pragma once
 
+#include <stdint.h>
+
 #include "common/base/error.h"
 
-/* Moves into an empty root that has been deleted, and becomes a user of its own with no groups or
- * capabilities. Needs root, a working directory that it can write to, and no other thread. */
+/* Moves into empty namespaces, whose root is an empty folder, and becomes a user of its own with no
+ * groups or capabilities. Needs root, /proc and no other thread. A process cannot change its pid
+ * namespace, so that one is for its parent to make. */
 bool jail_enter(struct error *err);
 
 /* From here on, on every thread, a system call that a running machine has no use for ends the
- * process. It can open nothing, connect to nothing, start nothing, and map nothing executable. */
-bool jail_lock(struct error *err);
+ * process. It can open nothing, connect to nothing, start nothing, map nothing executable, and make
+ * no file larger than `file_size_max`. */
+bool jail_lock(uint64_t file_size_max, struct error *err);

@@ -97,6 +97,20 @@ bool cpuid_of_host(struct cpuid *cpuid, int kvm, struct error *err)
     return true;
 }
 
+/* A VMM that was taken over may have written the list. KVM takes an entry whose index is not marked
+ * as significant for any index, and some of what is hidden is in no word of features. */
+static bool shows_hidden(const struct kvm_cpuid_entry2 *entry)
+{
+    const uint32_t words[] = {entry->eax, entry->ebx, entry->ecx, entry->edx};
+    bool indexed = entry->flags & KVM_CPUID_FLAG_SIGNIFCANT_INDEX;
+    for (size_t i = 0; i < ARRAY_SIZE(hidden); i++) {
+        if (entry->function == hidden[i].leaf && (!indexed || entry->index == hidden[i].subleaf) &&
+            words[hidden[i].in] & hidden[i].mask)
+            return true;
+    }
+    return false;
+}
+
 bool cpuid_check(const struct cpuid *saved, const struct cpuid *host, struct error *err)
 {
     static const struct cpuid_bits vendor = {0x0, 0, EBX, UINT32_MAX};
@@ -114,6 +128,13 @@ bool cpuid_check(const struct cpuid *saved, const struct cpuid *host, struct err
                              "the snapshot needs a CPU feature that this host lacks: "
                              "CPUID %#x.%u E%cX bit %d",
                              word->leaf, word->subleaf, 'A' + word->in, __builtin_ctz(missing));
+    }
+    for (uint32_t i = 0; i < saved->count; i++) {
+        if (shows_hidden(&saved->entries[i]))
+            return error_set(
+                err, ERROR_CORRUPT,
+                "the snapshot asks for a CPU feature that guests are not given: CPUID %#x",
+                saved->entries[i].function);
     }
     return true;
 }

@@ -12,11 +12,34 @@ enum {
     SHUTDOWN_BOTH = SHUTDOWN_RECEIVE | SHUTDOWN_SEND,
     PACKET_BYTES_MAX = 64 * 1024,
     FLUSH_PARTS_MAX = 16,
+    SOCKET_BUFFER_SIZE = 208 * 1024, /* Linux's default */
 };
 
 static size_t backlog_size(const struct connection *connection)
 {
     return evbuffer_get_length(connection->backlog);
+}
+
+static uint32_t credit(const struct connection *connection)
+{
+    return connection->wide ? CONNECTION_BUFFER_SIZE : CONNECTION_NARROW_SIZE;
+}
+
+/* Linux doubles what it is asked for. */
+static void size_socket(const struct connection *connection, int size)
+{
+    setsockopt(connection->fd, SOL_SOCKET, SO_SNDBUF, &(int){size / 2}, sizeof(int));
+}
+
+/* Credit that was given cannot be taken back, so it stays wide to its end. */
+static void widen_if_busy(struct connection *connection)
+{
+    if (connection->wide || connection->forwarded < 4 * CONNECTION_NARROW_SIZE ||
+        *connection->wide_count == CONNECTION_WIDE_MAX)
+        return;
+    connection->wide = true;
+    ++*connection->wide_count;
+    size_socket(connection, SOCKET_BUFFER_SIZE);
 }
 
 void connection_end(struct connection *connection)
@@ -86,7 +109,8 @@ static void on_readable(evutil_socket_t fd, short events, void *argument)
     connection->wake(connection->context);
 }
 
-struct connection *connection_new(int fd, uint32_t port, void (*wake)(void *), void *context)
+struct connection *connection_new(int fd, uint32_t port, size_t *wide_count, void (*wake)(void *),
+                                  void *context)
 {
     struct connection *connection = xnew(struct connection);
     connection->fd = fd;
@@ -94,6 +118,11 @@ struct connection *connection_new(int fd, uint32_t port, void (*wake)(void *), v
     connection->wake = wake;
     connection->context = context;
     connection->readable = true;
+    connection->wide_count = wide_count;
+    connection->wide = *wide_count < CONNECTION_WIDE_MAX / 2;
+    *wide_count += connection->wide;
+    if (!connection->wide)
+        size_socket(connection, CONNECTION_NARROW_SIZE);
     connection->backlog = evbuffer_new();
     connection->read_event = event_new(loop_base(), fd, EV_READ, on_readable, connection);
     connection->write_event = event_new(loop_base(), fd, EV_WRITE, on_writable, connection);
@@ -104,6 +133,7 @@ struct connection *connection_new(int fd, uint32_t port, void (*wake)(void *), v
 
 void connection_free(struct connection *connection)
 {
+    *connection->wide_count -= connection->wide;
     event_free(connection->read_event);
     event_free(connection->write_event);
     evbuffer_free(connection->backlog);
@@ -119,7 +149,7 @@ bool connection_finished(const struct connection *connection)
 static bool receive_data(struct connection *connection, struct scatter *payload)
 {
     if (connection->guest_shutdown & SHUTDOWN_SEND ||
-        payload->size > CONNECTION_BUFFER_SIZE - backlog_size(connection))
+        payload->size > credit(connection) - backlog_size(connection))
         return false;
     if (backlog_size(connection) == 0)
         scatter_skip(payload, forward(connection, payload->parts, payload->count));
@@ -183,7 +213,7 @@ static uint32_t sendable(const struct connection *connection)
 static bool credit_due(const struct connection *connection)
 {
     return connection->credit_requested ||
-           connection->forwarded - connection->forwarded_told >= CONNECTION_BUFFER_SIZE / 4;
+           connection->forwarded - connection->forwarded_told >= credit(connection) / 4;
 }
 
 bool connection_has_packet(const struct connection *connection)
@@ -242,7 +272,8 @@ bool connection_produce(struct connection *connection, struct virtio_vsock_hdr *
     header->op = next_operation(connection, header, room);
     if (header->op == VIRTIO_VSOCK_OP_INVALID)
         return false;
-    header->buf_alloc = CONNECTION_BUFFER_SIZE;
+    widen_if_busy(connection);
+    header->buf_alloc = credit(connection);
     header->fwd_cnt = connection->forwarded_told = connection->forwarded;
     connection->credit_requested = false;
     return true;

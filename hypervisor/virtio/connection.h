@@ -8,9 +8,13 @@
 #include "common/loop/loop.h"
 #include "hypervisor/memory/scatter.h"
 
+/* The guest's credit is the most that is held for a host socket that does not read, and the kernel
+ * holds about as much again. All of it counts as the VMM's memory, so only a few get much. */
 enum {
-    /* The guest's credit: the most that is held for a host socket that does not read. */
-    CONNECTION_BUFFER_SIZE = 256 * 1024
+    CONNECTION_BUFFER_SIZE = 256 * 1024,
+    CONNECTION_NARROW_SIZE = 4096,
+    /* Half go to the first comers, and half to those that turn out to carry more. */
+    CONNECTION_WIDE_MAX = 64,
 };
 
 struct connection {
@@ -38,13 +42,17 @@ struct connection {
     uint32_t sent, guest_consumed, guest_buffer_size;
     /* From the guest. */
     struct evbuffer *backlog;
+    bool wide;
+    size_t *wide_count;
     uint32_t forwarded, forwarded_told;
     bool credit_requested;
 };
 
 /* Takes a socket that does not block. `wake` is called from the loop when there may be a packet
- * for the guest, or the connection may have finished. */
-struct connection *connection_new(int fd, uint32_t port, void (*wake)(void *), void *context);
+ * for the guest, or the connection may have finished. `wide_count` is shared by a device's
+ * connections. */
+struct connection *connection_new(int fd, uint32_t port, size_t *wide_count, void (*wake)(void *),
+                                  void *context);
 void connection_free(struct connection *connection);
 
 /* Acts on a packet from the guest. `payload` has the length that the header gives. */

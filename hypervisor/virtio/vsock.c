@@ -44,7 +44,7 @@ struct vsock {
 
     /* The one that was served longest ago is first. */
     TAILQ_HEAD(, connection) connections;
-    size_t connection_count;
+    size_t connection_count, wide_count;
     /* Saved, so that a late packet of an old connection never matches a new one. */
     uint32_t next_port;
     struct ports *resets;
@@ -109,7 +109,8 @@ static bool accept_connections(struct vsock *vsock)
         } else if (vsock->connection_count == VIRTIO_VSOCK_CONNECTIONS_MAX) {
             close(fd);
         } else {
-            struct connection *connection = connection_new(fd, unused_port(vsock), wake, vsock);
+            struct connection *connection =
+                connection_new(fd, unused_port(vsock), &vsock->wide_count, wake, vsock);
             TAILQ_INSERT_TAIL(&vsock->connections, connection, link);
             vsock->connection_count++;
         }

@@ -74,7 +74,8 @@ static bool fetch_changes(struct running *running, struct error *err)
     const struct job *job = running->stage->job;
     if ((running->fd = filetree_open_nameless(job->scratch)) < 0)
         return error_from_errno(err, "store the step's changes");
-    return machine_export_changes(job->machine, running->fd, job->limits.size, err);
+    return machine_export_changes(job->machine, running->fd, job->limits.size,
+                                  build_step_timeout_ms(), err);
 }
 
 static bool run_in_machine(void *context, struct error *err)

@@ -7,6 +7,10 @@
 #include "common/base/table.h"
 #include "common/base/text.h"
 
+enum {
+    PATH_BYTES_MAX = 32 << 20
+};
+
 enum side {
     BEFORE,
     AFTER,
@@ -100,14 +104,15 @@ static bool classify(const struct path *path, Cube__NodeFileChange__Kind *kind)
     return was != is || (is && modified(path));
 }
 
-static Cube__NodeDiff *describe(const struct comparison *comparison)
+static Cube__NodeDiff *describe(const struct comparison *comparison, struct error *err)
 {
     auto_free Cube__NodeFileChange *changes = xcalloc(comparison->count + 1, sizeof *changes);
     auto_free Cube__NodeFileChange **list =
         xcalloc(comparison->count + 1, sizeof(Cube__NodeFileChange *));
     Cube__NodeDiff diff = CUBE__NODE_DIFF__INIT;
     diff.changes = list;
-    for (size_t i = 0; i < comparison->count; i++) {
+    size_t bytes = 0;
+    for (size_t i = 0; i < comparison->count && bytes <= PATH_BYTES_MAX; i++) {
         const struct path *path = comparison->paths[i];
         Cube__NodeFileChange *change = &changes[diff.n_changes];
         cube__node_file_change__init(change);
@@ -115,8 +120,12 @@ static Cube__NodeDiff *describe(const struct comparison *comparison)
             continue;
         change->path = text_to_utf8(path->name, strlen(path->name));
         list[diff.n_changes++] = change;
+        bytes += strlen(change->path);
     }
-    Cube__NodeDiff *result = message_copy(&diff);
+    Cube__NodeDiff *result = bytes <= PATH_BYTES_MAX ? message_copy(&diff) : NULL;
+    if (!result)
+        error_format(err, ERROR_TOO_LARGE, "the changed paths are over %d MiB",
+                     PATH_BYTES_MAX >> 20);
     for (size_t i = 0; i < diff.n_changes; i++)
         free(changes[i].path);
     return result;
@@ -136,7 +145,7 @@ Cube__NodeDiff *diff_compute(const struct diff_side *before, const struct diff_s
     bool resolved = true;
     for (size_t i = 0; resolved && i < comparison.count; i++)
         resolved = resolve(&comparison, paths[i], err);
-    Cube__NodeDiff *diff = resolved ? describe(&comparison) : NULL;
+    Cube__NodeDiff *diff = resolved ? describe(&comparison, err) : NULL;
     table_clear(&comparison.by_name, free_path);
     return diff;
 }

@@ -1,5 +1,6 @@
 #include "nodelet/container/parking.h"
 
+#include <sys/socket.h>
 #include <sys/syscall.h>
 
 #include "common/base/alloc.h"
@@ -24,7 +25,15 @@ int parking_copy_fd(pid_t pid, int number, struct error *err)
 bool parking_open(struct parking *parking, pid_t pid, struct error *err)
 {
     parking->door = parking_copy_fd(pid, parking->door_number, err);
-    return parking->door >= 0;
+    if (parking->door < 0)
+        return false;
+    /* The agent chose the number, and root's write to a file or to netlink can do more than its. */
+    int domain = 0;
+    getsockopt(parking->door, SOL_SOCKET, SO_DOMAIN, &domain, &(socklen_t){sizeof domain});
+    if (domain == AF_UNIX)
+        return true;
+    close_fd(&parking->door);
+    return error_set(err, ERROR_INVALID, "the agent's door is not a unix socket");
 }
 
 bool parking_take(struct parking *parking, const char *channel, pid_t pid, struct error *err)

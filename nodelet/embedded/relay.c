@@ -9,6 +9,7 @@
 #include "common/base/clock.h"
 #include "common/base/text.h"
 #include "common/channel/channel.h"
+#include "common/channel/untrusted.h"
 #include "nodelet/embedded/caller.h"
 #include "nodelet/machine/cgroup.h"
 
@@ -145,8 +146,8 @@ static bool follow(struct relay *relay, int *status, struct error *err)
 {
     for (;;) {
         auto_message Cube__AgentExecEvent *event =
-            stream_read_message(relay->connection, &cube__agent_exec_event__descriptor,
-                                2 * (size_t)CHANNEL_CHUNK_MAX, TASK_FOREVER, err);
+            untrusted_read(relay->connection, &cube__agent_exec_event__descriptor,
+                           2 * (size_t)CHANNEL_CHUNK_MAX, TASK_FOREVER, err);
         if (!event)
             return explain_loss(relay, err);
         if (!pass_on(relay, STDOUT_FILENO, event->output, err) ||

@@ -40,6 +40,7 @@ struct archive_file {
     const struct machine *machine;
     int fd;
     uint64_t size, max_size;
+    int64_t deadline;
     const void *chunk;
     size_t chunk_size;
 };
@@ -47,6 +48,8 @@ struct archive_file {
 static bool append(const void *data, size_t size, void *context, struct error *err)
 {
     struct archive_file *file = context;
+    if (deadline_left(file->deadline) == 0)
+        return error_set(err, ERROR_TIMEOUT, "the changed files did not arrive in time");
     file->size += size;
     if (file->size > file->max_size)
         return error_set(err, ERROR_TOO_LARGE, "the changed files are over %" PRIu64 " MiB",
@@ -76,13 +79,14 @@ static bool export_work(void *argument, struct error *err)
 }
 
 bool machine_export_changes(const struct machine *machine, int fd, uint64_t max_size,
-                            struct error *err)
+                            int64_t timeout_ms, struct error *err)
 {
-    struct archive_file file = {.machine = machine, .fd = fd, .max_size = max_size};
+    struct archive_file file = {
+        .machine = machine, .fd = fd, .max_size = max_size, .deadline = deadline_after(timeout_ms)};
     if (machine->backend->open_changes)
         return task_offload(export_work, &file, err);
-    int64_t timeout_ms = AGENT_TIMEOUT_MS * time_scale();
+    int64_t stall_ms = AGENT_TIMEOUT_MS * time_scale();
     auto_close int stream =
-        channel_open(machine->channel, "ExportChanges", NULL, NULL, timeout_ms, err);
-    return stream >= 0 && channel_receive(stream, append_on_worker, &file, timeout_ms, err);
+        channel_open(machine->channel, "ExportChanges", NULL, NULL, stall_ms, err);
+    return stream >= 0 && channel_receive(stream, append_on_worker, &file, stall_ms, err);
 }

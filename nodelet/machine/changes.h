@@ -8,6 +8,6 @@
 Cube__AgentChanges *machine_list_changes(const struct machine *machine, struct error *err);
 
 /* Writes the layer to the file `fd` as an OCI archive with whiteouts. More than `max_size` bytes is
- * ERROR_TOO_LARGE. */
+ * ERROR_TOO_LARGE. The time-out is for the whole. */
 bool machine_export_changes(const struct machine *machine, int fd, uint64_t max_size,
-                            struct error *err);
+                            int64_t timeout_ms, struct error *err);

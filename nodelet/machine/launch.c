@@ -5,6 +5,7 @@
 #include "common/base/random.h"
 #include "common/base/table.h"
 #include "common/base/text.h"
+#include "common/channel/untrusted.h"
 #include "nodelet/backend/backend.h"
 #include "nodelet/network/network.h"
 
@@ -92,8 +93,8 @@ static bool follow_start(int *fd, int64_t duration_ms, struct transcript *transc
     while (*fd >= 0 && deadline_left(until) > 0 &&
            task_wait_fd(*fd, EV_READ, deadline_left(until))) {
         auto_message Cube__AgentExecEvent *event =
-            stream_read_message(*fd, &cube__agent_exec_event__descriptor,
-                                2 * (size_t)CHANNEL_CHUNK_MAX, CALL_TIMEOUT_MS * time_scale(), err);
+            untrusted_read(*fd, &cube__agent_exec_event__descriptor, 2 * (size_t)CHANNEL_CHUNK_MAX,
+                           CALL_TIMEOUT_MS * time_scale(), err);
         if (!event || !record_output(event->output.data, event->output.len, transcript, err) ||
             !record_output(event->errors.data, event->errors.len, transcript, err))
             return false;

@@ -1,5 +1,6 @@
 #include "nodelet/machine/machine.h"
 
+#include <event2/event_struct.h>
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
@@ -30,6 +31,7 @@ enum {
     EXIT_TIMEOUT_MS = 30000,
     DESCRIPTORS_RETRY_MS = 200,
     STARTS_PER_CPU = 4,
+    TURN_MS = 2000,
     CONSOLE_TAIL_MAX = 600,
     CONSOLE_READ_MAX = 64 << 10,
 };
@@ -37,6 +39,11 @@ enum {
 /* Every machine that this process has made or adopted, by id. */
 static struct table machines;
 static struct task_group destroying;
+static struct {
+    struct task_mutex queue;
+    struct task_signal finished;
+    int starting, limit;
+} gate;
 
 static const char *boot_id(void)
 {
@@ -168,24 +175,34 @@ static bool start(struct machine *machine, const struct machine_source *source, 
            (*machine->envd_version || await_agent(machine, err)) && save_record(machine, err);
 }
 
-/* A burst of starts takes turns, so that the first are quick and none times out in the crowd. */
+static void end_turn(int fd, short events, void *held)
+{
+    (void)fd, (void)events;
+    gate.starting -= *(bool *)held;
+    *(bool *)held = false;
+    task_signal_notify(&gate.finished);
+}
+
+/* A burst of starts takes turns, so that the first are quick and none times out in the crowd. A
+ * turn is short, or guests that never answer would keep everyone else from starting. */
 static bool start_in_turn(struct machine *machine, const struct machine_source *source,
                           struct error *err)
 {
-    static struct {
-        struct task_mutex queue;
-        struct task_signal finished;
-        int starting, limit;
-    } gate;
     gate.limit = gate.limit ?: get_nprocs() * STARTS_PER_CPU;
     task_mutex_lock(&gate.queue);
     while (gate.starting >= gate.limit)
         task_signal_wait(&gate.finished, TASK_FOREVER);
     gate.starting++;
     task_mutex_unlock(&gate.queue);
+
+    bool held = true;
+    struct event overdue;
+    struct timeval length = loop_interval(TURN_MS * time_scale());
+    event_assign(&overdue, loop_base(), -1, 0, end_turn, &held);
+    event_add(&overdue, &length);
     bool started = start(machine, source, err);
-    gate.starting--;
-    task_signal_notify(&gate.finished);
+    event_del(&overdue);
+    end_turn(-1, 0, &held);
     return started;
 }
 

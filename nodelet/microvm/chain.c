@@ -16,6 +16,7 @@ enum {
 
 struct chain {
     char *folder;
+    uint32_t disk_mb;
     Cube__MicrovmRecord *record;
     /* Held by whoever uses the record or changes the folder. */
     struct task_mutex mutex;
@@ -36,6 +37,7 @@ struct chain *chain_new(const struct machine *machine, Cube__MicrovmRecord *reco
 {
     struct chain *chain = xnew(struct chain);
     chain->folder = xstrdup(machine->folder);
+    chain->disk_mb = machine->resources.disk_mb;
     chain->record = record;
     free(take_pointer(&record->state.data));
     record->state.len = 0;
@@ -133,10 +135,11 @@ static bool merge_into(struct job *job, struct error *err)
     if (!open_merge(job, &files, &start, err))
         return false;
     size_t count = files.count - 1;
-    char argument[24];
-    text_format(argument, sizeof(argument), "%zu", count);
-    return vmm_run_tool("merge", argument, files.fds, files.count, err) &&
-           task_offload(store_merged, job, err) && list_merged(job, start, count, err);
+    char argument[32];
+    text_format(argument, sizeof(argument), "%zu:%u", count, job->chain->disk_mb);
+    bool merged = vmm_run_tool("merge", argument, files.fds, files.count, err);
+    fd_list_close(&files); /* a layer that is open for writing would be copied */
+    return merged && task_offload(store_merged, job, err) && list_merged(job, start, count, err);
 }
 
 static void merge(void *argument)
@@ -211,12 +214,32 @@ static Cube__VmmReply *ask_to_save(struct chain *chain, const struct machine *ma
     return reply;
 }
 
-static bool note_layers(Cube__MicrovmRecord *record, const Cube__VmmSaved *saved, bool files_only,
+/* Whether each is a file that the VMM was given, and is named once. A disk layer is new, too. */
+static bool are_layers(const struct chain *chain, enum file_kind kind, const uint64_t *ids,
+                       size_t from, size_t to)
+{
+    char path[PATH_MAX];
+    for (size_t i = from; i < to; i++) {
+        for (size_t j = from; j < i; j++)
+            if (ids[j] == ids[i])
+                return false;
+        if ((kind == FILE_DISK && record_find(chain->record, kind, ids[i])) ||
+            !file_exists(record_path(path, chain->folder, kind, ids[i])))
+            return false;
+    }
+    return true;
+}
+
+static bool note_layers(struct chain *chain, const Cube__VmmSaved *saved, bool files_only,
                         struct error *err)
 {
+    Cube__MicrovmRecord *record = chain->record;
     if (!saved || saved->n_memory_layers > MEMORY_LAYERS_MAX ||
         (saved->state.len == 0) != files_only ||
-        saved->n_sealed_disk_layers - record->seals_seen > UNSEEN_SEALS_MAX)
+        saved->n_sealed_disk_layers - record->seals_seen > UNSEEN_SEALS_MAX ||
+        !are_layers(chain, FILE_DISK, saved->sealed_disk_layers, record->seals_seen,
+                    saved->n_sealed_disk_layers) ||
+        !are_layers(chain, FILE_MEMORY, saved->memory_layers, 0, saved->n_memory_layers))
         return error_set(err, ERROR_INTERNAL, "the VMM's account of its layers makes no sense");
     while (record->seals_seen < saved->n_sealed_disk_layers)
         array_append(record->disk, record->n_disk,
@@ -236,6 +259,25 @@ static bool note_layers(Cube__MicrovmRecord *record, const Cube__VmmSaved *saved
     record->memory = memory;
     record->n_memory = count;
     return true;
+}
+
+/* Has the VMM give up writing to the layers that it has sealed, which saves copying them. One of an
+ * earlier release does not know how. */
+static void reopen_sealed(const struct chain *chain, const struct machine *machine)
+{
+    Cube__VmmRequest call = CUBE__VMM_REQUEST__INIT;
+    call.action_case = CUBE__VMM_REQUEST__ACTION_REOPEN;
+    call.reopen = true;
+    for (size_t i = 0; i < chain->record->n_disk; i++) {
+        const Cube__MicrovmFile *layer = chain->record->disk[i];
+        if (layer->stored)
+            continue;
+        struct error err;
+        auto_close int fd = record_open(chain->folder, FILE_DISK, layer->id, &err);
+        auto_message Cube__VmmReply *reply = fd < 0 ? NULL : vmm_call(machine, &call, &fd, 1, &err);
+        if (!reply)
+            return;
+    }
 }
 
 /* The machine's own record is saved before any file that the old one lists is removed. */
@@ -264,8 +306,9 @@ bool chain_checkpoint(struct chain *chain, const struct machine *machine,
     shorten(chain, request->stay_stopped);
     task_mutex_hold(&chain->mutex);
     auto_message Cube__VmmReply *reply = ask_to_save(chain, machine, request, err);
-    if (!reply || !note_layers(chain->record, reply->saved, request->files_only, err))
+    if (!reply || !note_layers(chain, reply->saved, request->files_only, err))
         return false;
+    reopen_sealed(chain, machine);
     struct job job = {.chain = chain, .target = request->folder, .saved = reply->saved};
     if (!task_offload(publish, &job, err))
         return false;

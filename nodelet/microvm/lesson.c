@@ -3,6 +3,11 @@
 #include "common/base/alloc.h"
 #include "nodelet/microvm/vmm.h"
 
+enum {
+    /* Two for each page that an honest VMM lists. Every later copy holds them in the nodelet. */
+    NUMBERS_MAX = 2 * (32768 + 1024)
+};
+
 struct lesson {
     const char *checkpoint, *envd_version;
     Cube__VmmWorkingSet *working_set;
@@ -48,6 +53,9 @@ bool lesson_learn(struct machine *machine, const char *checkpoint, struct error 
     auto_message Cube__VmmReply *reply = vmm_call(machine, &request, NULL, 0, err);
     if (!reply)
         return false;
+    const Cube__VmmWorkingSet *set = reply->working_set;
+    if (set && (set->n_read + set->n_written > NUMBERS_MAX || set->base.n_unknown_fields > 0))
+        return error_set(err, ERROR_INTERNAL, "the VMM's working set makes no sense");
     struct lesson lesson = {checkpoint, machine->envd_version, reply->working_set};
     return task_offload(store, &lesson, err);
 }

@@ -9,6 +9,7 @@
 #include "common/base/file.h"
 #include "common/base/random.h"
 #include "common/base/text.h"
+#include "nodelet/machine/files.h"
 
 #define RECORD_MAGIC "CUBEUVM\n"
 
@@ -197,9 +198,34 @@ static bool measure(int fd, enum file_kind kind, const Cube__MicrovmFile *expect
     return true;
 }
 
+/* The kernel refuses this lease on a file that anyone has open for writing. */
+static bool has_no_writer(int fd)
+{
+    return fcntl(fd, F_SETLEASE, F_RDLCK) == 0 && fcntl(fd, F_SETLEASE, F_UNLCK) == 0;
+}
+
+/* A VMM that can still write to a layer could change it under the sandboxes that come to share it.
+ * That one is left with a file that has no name. */
+static bool take_from_writers(const char *folder, enum file_kind kind, uint64_t id,
+                              struct error *err)
+{
+    auto_close int fd = record_open(folder, kind, id, err);
+    if (fd < 0 || has_no_writer(fd))
+        return fd >= 0;
+    char path[PATH_MAX];
+    auto_free char *copy = xasprintf("%s/copy", folder);
+    if (files_copy(record_path(path, folder, kind, id), copy, NULL, err) &&
+        (rename(copy, path) == 0 || error_from_errno(err, "replace %s", path)))
+        return true;
+    unlink(copy);
+    return false;
+}
+
 bool record_store_file(Cube__MicrovmFile *file, enum file_kind kind, const char *folder,
                        struct error *err)
 {
+    if (kind != FILE_IMAGE && !take_from_writers(folder, kind, file->id, err))
+        return false;
     auto_close int fd = record_open(folder, kind, file->id, err);
     struct checked_file found;
     if (fd < 0)

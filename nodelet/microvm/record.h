@@ -41,7 +41,8 @@ Cube__MicrovmRecord *record_load(const char *folder, struct error *err);
 bool record_save(const Cube__MicrovmRecord *record, const char *folder, bool durable,
                  struct error *err);
 
-/* Syncs a file and notes its size and checksum. */
+/* Syncs a file and notes its size and checksum. A layer that anyone can still write to is first
+ * replaced by a copy. */
 bool record_store_file(Cube__MicrovmFile *file, enum file_kind kind, const char *folder,
                        struct error *err);
 /* Does so for each that is not yet stored, and adds their sizes to `added`. */

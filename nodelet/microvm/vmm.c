@@ -6,6 +6,8 @@
 #include "common/base/alloc.h"
 #include "common/base/clock.h"
 #include "common/base/rootless.h"
+#include "common/base/text.h"
+#include "common/channel/untrusted.h"
 #include "common/config/paths.h"
 #include "common/loop/stream.h"
 #include "nodelet/machine/cgroup.h"
@@ -122,6 +124,7 @@ static bool spawn(struct machine *machine, struct launch *launch, struct error *
         .environment = ARGV(scale, rootless_environment()),
         .directory = machine->folder,
         .own_session = true,
+        .own_pids = true,
     };
     pid_t pid = process_start(ARGV(program, "run"), &options, err);
     fd_list_close(&launch->inherited);
@@ -131,16 +134,17 @@ static bool spawn(struct machine *machine, struct launch *launch, struct error *
 
 static Cube__VmmReply *read_reply(int connection, int64_t timeout_ms, struct error *err)
 {
-    auto_message Cube__VmmReply *reply = stream_read_message(
-        connection, &cube__vmm_reply__descriptor, REPLY_SIZE_MAX, timeout_ms, err);
+    auto_message Cube__VmmReply *reply =
+        untrusted_read(connection, &cube__vmm_reply__descriptor, REPLY_SIZE_MAX, timeout_ms, err);
     if (!reply) {
         error_format_prefix(err, "wait for the VMM");
         return NULL;
     }
     if (reply->code == ERROR_NONE)
         return take_pointer(&reply);
-    error_format(err, reply->code < ERROR_CODE_COUNT ? reply->code : ERROR_INTERNAL, "%s",
-                 reply->message);
+    auto_free char *text =
+        text_to_utf8(reply->message, strnlen(reply->message, ERROR_MESSAGE_MAX / 2));
+    error_format(err, reply->code < ERROR_CODE_COUNT ? reply->code : ERROR_INTERNAL, "%s", text);
     return NULL;
 }
 
@@ -187,7 +191,7 @@ Cube__VmmReply *vmm_call(const struct machine *machine, const Cube__VmmRequest *
 {
     auto_free char *path = control_path(machine);
     int64_t timeout = WORK_TIMEOUT_MS * time_scale();
-    auto_close int connection = stream_connect(path, timeout, err);
+    auto_close int connection = stream_connect_untrusted(path, timeout, err);
     if (connection < 0 || !stream_write_message(connection, request, timeout, err) ||
         (fd_count > 0 && !stream_write_fds(connection, "", 1, fds, fd_count, timeout, err))) {
         error_format_prefix(err, "reach the VMM");
@@ -205,6 +209,7 @@ bool vmm_run_tool(const char *command, const char *argument, const int *fds, siz
         .fd_count = fd_count,
         .environment = ARGV(rootless_environment()),
         .directory = paths_home(),
+        .own_pids = true,
     };
     return process_run(ARGV(program, command, argument), &options, WORK_TIMEOUT_MS * time_scale(),
                        NULL, err);

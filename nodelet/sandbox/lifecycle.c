@@ -1,10 +1,13 @@
 #include "nodelet/sandbox/lifecycle.h"
 
+#include <signal.h>
+
 #include "common/base/alloc.h"
 #include "common/base/clock.h"
 #include "common/base/file.h"
 #include "common/base/log.h"
 #include "common/base/text.h"
+#include "common/loop/process.h"
 #include "nodelet/build/maker.h"
 #include "nodelet/checkpoint/checkpoint.h"
 #include "nodelet/checkpoint/diff.h"
@@ -197,6 +200,10 @@ struct sandbox *lifecycle_create(const Cube__NodeSandboxSpec *spec, struct error
 
 void lifecycle_kill(const char *id)
 {
+    /* Whoever holds it may be waiting for its guest. */
+    const struct sandbox *busy = sandbox_peek(id);
+    if (busy && busy->turn.locked && busy->machine)
+        process_signal(busy->machine->pidfd, SIGKILL);
     auto_release struct sandbox *sandbox = sandbox_hold(id, NULL);
     if (!sandbox)
         return;

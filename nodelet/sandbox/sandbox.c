@@ -207,22 +207,33 @@ void sandbox_fill(struct sandbox *sandbox, const Cube__StoredSandbox *record)
     sandbox->resources = machine_resources_from_message(record->resources);
 }
 
-static void thaw_disk(void *argument)
+/* A VMM can take as long as it likes to answer, so the nodelet's start does not wait for it. */
+static void revive_microvm(void *argument)
 {
-    auto_free char *channel = argument;
-    channel_call(channel, "Thaw", NULL, NULL, THAW_TIMEOUT_MS * time_scale(), NULL);
+    auto_free char *id = argument;
+    auto_release struct sandbox *sandbox = sandbox_hold_running(id, NULL);
+    struct error err;
+    if (!sandbox)
+        return;
+    if (!sandbox->machine->backend->proceed(sandbox->machine, &err)) {
+        die(sandbox, err.message, 0);
+        return;
+    }
+    channel_call(sandbox->machine->channel, "Thaw", NULL, NULL, THAW_TIMEOUT_MS * time_scale(),
+                 NULL);
 }
 
 /* The earlier nodelet may have died with the machine stopped for a checkpoint. */
 static void recover_running(struct sandbox *sandbox, const char *paused)
 {
     struct error err = {.message = "it ended while the nodelet was not running"};
-    if (!sandbox->machine || !sandbox->machine->backend->proceed(sandbox->machine, &err)) {
+    const struct backend *backend = sandbox->machine ? sandbox->machine->backend : NULL;
+    if (!backend || (backend->shares_kernel && !backend->proceed(sandbox->machine, &err))) {
         die(sandbox, err.message, 0);
         return;
     }
-    if (!sandbox->machine->backend->shares_kernel)
-        task_start(thaw_disk, xstrdup(sandbox->machine->channel));
+    if (!backend->shares_kernel)
+        task_start(revive_microvm, xstrdup(sandbox->id));
     checkpoint_discard(paused);
     capacity_assume(&sandbox->resources);
     sandbox->counted = true;

@@ -1,5 +1,6 @@
 #include "scheduler/sandbox/lifecycle.h"
 
+#include "common/base/alloc.h"
 #include "common/base/clock.h"
 #include "common/base/log.h"
 #include "scheduler/move/move.h"
@@ -10,7 +11,8 @@
 
 enum {
     /* The least that a sandbox woken by traffic is given, so that it can answer. */
-    WAKE_TIMEOUT_MS = 300000
+    WAKE_TIMEOUT_MS = 300000,
+    KILL_PATIENCE_MS = 10000,
 };
 
 static bool call_node(const struct record *record, const char *method, const void *request,
@@ -50,6 +52,28 @@ bool lifecycle_kill(struct record *record, struct error *err)
         return false;
     log_info("sandbox %s was killed", ref.sandbox_id);
     return true;
+}
+
+static void insist_on_kill(void *argument)
+{
+    auto_free char *id = argument;
+    task_sleep(KILL_PATIENCE_MS * time_scale());
+    struct error err;
+    const struct record *record = record_find(NULL, id, &err);
+    if (!record || !*record->sandbox->node)
+        return;
+    auto_free char *node = xstrdup(record->sandbox->node);
+    Cube__NodeSandboxRef ref = CUBE__NODE_SANDBOX_REF__INIT;
+    ref.sandbox_id = id;
+    node_call(node, &cube__node__descriptor, "Kill", &ref, NULL, NULL, &err);
+}
+
+struct record *lifecycle_lock_to_kill(const Cube__SandboxRef *ref, struct error *err)
+{
+    const struct record *record = ref ? record_find(ref->team, ref->id, err) : NULL;
+    if (record && record->lock.locked)
+        task_start(insist_on_kill, xstrdup(ref->id));
+    return record_lock_ref(ref, err);
 }
 
 static int64_t retention_end(const Cube__Lifecycle *lifecycle)

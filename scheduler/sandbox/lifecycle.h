@@ -11,6 +11,10 @@ Cube__Sandbox *lifecycle_wake(const char *id, struct error *err);
 /* What a pause on its present node keeps, given the node's word on its memory. Does not wait. */
 Cube__SavedState lifecycle_saved_state(const Cube__Sandbox *sandbox, bool memory_kept);
 
+/* As record_lock_ref. A guest can draw out the operations that are ahead, so if they take long the
+ * node is told to kill it meanwhile, and they fail. */
+struct record *lifecycle_lock_to_kill(const Cube__SandboxRef *ref, struct error *err);
+
 /* The rest take a locked record. */
 
 /* Needs no node: one that is down kills the sandbox when it returns. */

@@ -49,7 +49,7 @@ static bool serve_kill(struct rpc_call *call, const void *ref, void *context, st
 {
     (void)call;
     (void)context;
-    auto_record struct record *record = record_lock_ref(ref, err);
+    auto_record struct record *record = lifecycle_lock_to_kill(ref, err);
     return record && lifecycle_kill(record, err);
 }
 

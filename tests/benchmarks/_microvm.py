@@ -31,7 +31,8 @@ class Node(container.Node):
     def vmm_pids(self):
         for process in Path("/proc").glob("[0-9]*"):
             with contextlib.suppress(OSError):
-                if os.readlink(process / "root").startswith(f"{self.home}/node/machines/"):
+                is_vmm = (process / "comm").read_text() == "cube-vmm\n"
+                if is_vmm and os.readlink(process / "fd/1").startswith(f"{self.home}/node/"):
                     yield process.name
 
 

@@ -200,7 +200,8 @@ def test_the_vmm_is_jailed_without_root(user):
         assert uid == SUBORDINATE[-1]
         for line in (r"Groups:\s*", r"CapPrm:\s0+", r"Seccomp:\s2", r"NoNewPrivs:\s1"):
             assert re.search(f"^{line}$", status, re.M), status
-        assert os.readlink(f"/proc/{pid}/root").endswith("(deleted)")
+        assert os.listdir(f"/proc/{pid}/root") == []
+        assert re.search(r"^NSpid:.*\s1$", status, re.M), status
 
 
 def test_mounts_are_read_only_unless_asked(user):

@@ -1,11 +1,18 @@
 """What is particular to microVMs: the restore and the jail."""
 
+import re
+
 import pytest
 from e2b import Sandbox
 from harness import scaled, wait_until
 from harness.keeper import Keeper
 
 pytestmark = pytest.mark.only("microvm", why="containers have no VMM and no kernel of their own")
+
+OWN_DESCRIPTOR = (
+    r"/dev/(null|kvm|net/tun)|(anon_inode|socket|pipe):.*"
+    r"|.*/node/machines/\w+/(console.log|disk-\w+)( \(deleted\))?"
+)
 
 
 def run(box, command):
@@ -55,9 +62,16 @@ def test_every_thread_of_a_vmm_is_jailed(cluster, sandbox):
         for process in /proc/[0-9]*; do
             read -r name <$process/comm || continue
             [ "$name" = cube-vmm ] || continue
-            root=$(readlink $process/root) && status=$(cat $process/task/*/status) || continue
-            case $root in "$CUBE_HOME"/node/machines/*) ;; *) continue ;; esac
-            printf '%s\nRoot: %s\n\n' "$status" "$root"
+            console=$(readlink $process/fd/1) && status=$(cat $process/task/*/status) || continue
+            case $console in "$CUBE_HOME"/node/machines/*) ;; *) continue ;; esac
+            printf '%s\n' "$status"
+            for kind in mnt net pid ipc uts cgroup; do
+                [ ! $process/ns/$kind -ef /proc/self/ns/$kind ] || echo "Shared: $kind"
+            done
+            machine=${console%/*}
+            echo "Grouped: $(grep -q "/${machine##*/}$" $process/cgroup && echo yes)"
+            readlink $process/fd/* | sed 's/^/Open: /'
+            printf 'Mounts: %s\nFiles: %s\n\n' "$(wc -l <$process/mountinfo)" "$(ls -A $process/root)"
         done
     """
 
@@ -69,10 +83,12 @@ def test_every_thread_of_a_vmm_is_jailed(cluster, sandbox):
 
         return (
             values("Seccomp") == {"2"}
-            and values("CapPrm") == {"0" * 16}
+            and values("CapPrm") | values("CapBnd") == {"0" * 16}
             and values("Groups") == {""}
             and all("0" not in ids.split() for ids in values("Uid") | values("Gid"))
-            and text.endswith("(deleted)")
+            and not values("Shared")
+            and (values("Mounts"), values("Files"), values("Grouped")) == ({"1"}, {""}, {"yes"})
+            and all(re.fullmatch(OWN_DESCRIPTOR, name) for name in values("Open"))
         )
 
     def all_are_jailed():
@@ -130,3 +146,25 @@ def test_memory_that_a_guest_frees_goes_back_to_the_host_and_the_rest_stays_whol
     assert run(box, "xargs cat </tmp/parts | cmp - /dev/shm/used && echo whole") == "whole\n"
     keeper.check()
     keeper.kill()
+
+
+@pytest.mark.slow
+def test_a_vmm_gives_up_what_it_seals_and_a_silent_one_holds_up_nobody(cluster, create):
+    box = create()
+    run(box, "echo kept >/root/mark; sync")
+    machine = cluster.log("nodelet").rpartition(f"{box.sandbox_id} runs on machine ")[2][:12]
+    pid = cluster.shell(
+        f"for p in $(pidof cube-vmm); do ! grep -qs {machine} /proc/$p/cgroup || echo $p; done"
+    ).strip()
+    reply = cluster.api("POST", f"/sandboxes/{box.sandbox_id}/snapshots", json={})
+    assert reply.status_code == 201, reply.text
+    layers = [x for x in cluster.shell(f"ls -l /proc/{pid}/fd").splitlines() if "/disk-" in x]
+    assert len([layer for layer in layers if layer.startswith("lrw")]) == 1, layers
+    assert not any("deleted" in layer for layer in layers), "a layer was copied"
+
+    cluster.shell(f"kill -STOP {pid}")
+    cluster.kill("nodelet")
+    cluster.up()
+    assert run(create(reply.json()["snapshotID"]), "cat /root/mark") == "kept\n"
+    assert cluster.api("DELETE", f"/sandboxes/{box.sandbox_id}").status_code == 204
+    wait_until(lambda: not cluster.shell(f"ls -d /proc/{pid}", check=False), "the VMM to end")

@@ -293,7 +293,7 @@ static bool run_disk(struct input input)
     struct disk *disk = disk_open(0, copies, count, empty_file(), NULL);
     auto_close int merged = empty_file();
     bool opened = disk;
-    require(disk_merge(layers, count, merged, NULL) == opened);
+    require(disk_merge(0, layers, count, merged, NULL) == opened);
     if (opened) {
         require_content(disk, model);
         disk_close(disk);

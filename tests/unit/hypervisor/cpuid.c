@@ -46,3 +46,18 @@ Test(cpuid, each_vcpu_is_a_core_of_one_package)
     cr_assert(cores->function == 0xb && cores->index == 1);
     cr_assert(cores->eax == 2 && cores->ebx == 3 && cores->edx == 2);
 }
+
+Test(cpuid, a_snapshot_cannot_bring_back_what_is_hidden)
+{
+    const struct kvm_cpuid_entry2 smuggled[] = {
+        {.function = 1, .index = 9, .ecx = 1 << 5},
+        {.function = 0x80000001, .index = 9, .ecx = 1 << 2},
+        {.function = 0xa, .eax = 0x0404},
+    };
+    for (size_t i = 0; i < ARRAY_SIZE(smuggled); i++) {
+        struct cpuid saved = host;
+        saved.entries[saved.count++] = smuggled[i];
+        cr_assert_not(cpuid_check(&saved, &host, &err), "case %zu", i);
+        cr_assert(strstr(err.message, "not given"), "%s", err.message);
+    }
+}

@@ -108,7 +108,8 @@ static void check_blocks(size_t block, size_t count)
 static void merge(size_t first, size_t count)
 {
     int out = new_file();
-    cr_assert(disk_merge(sealed + first, count, out, &err), "%s", err.message);
+    cr_assert_not(disk_merge(SIZE / 2, sealed + first, count, out, &err));
+    cr_assert(disk_merge(SIZE, sealed + first, count, out, &err), "%s", err.message);
     for (size_t i = 0; i < count; i++)
         close(sealed[first + i]);
     sealed[first] = out;

@@ -323,3 +323,44 @@ Test(vsock, the_connection_after_the_limit_is_closed_and_a_copy_resets_all_the_o
         guest_expect(VIRTIO_VSOCK_OP_RST);
     cr_assert_not(guest_take());
 }
+
+/* Sends all that the credit allows to a host that never reads, and returns how much that was. */
+static uint32_t stall_one(void)
+{
+    dial();
+    uint32_t port = guest_accept(), sent = 0, allowed = packet.buf_alloc;
+    while (sent < allowed) {
+        uint32_t size = MIN(allowed - sent, PAYLOAD_MAX);
+        guest_send(port, VIRTIO_VSOCK_OP_RW, 0, size);
+        sent += size;
+        while (guest_take()) {
+            cr_assert_eq(packet.op, VIRTIO_VSOCK_OP_CREDIT_UPDATE);
+            allowed = packet.fwd_cnt + packet.buf_alloc;
+        }
+    }
+    return sent;
+}
+
+Test(vsock, all_connections_together_hold_less_than_the_vmm_has_to_spare)
+{
+    uint64_t held = 0, last = 0;
+    const int stalled = 2 * CONNECTION_WIDE_MAX;
+    for (int i = 0; i < stalled; i++)
+        held += last = stall_one();
+    cr_assert_lt(held + last * (VIRTIO_VSOCK_CONNECTIONS_MAX - stalled), 96 * MIB);
+}
+
+Test(vsock, a_late_connection_that_carries_much_gets_the_full_credit_while_there_is_any)
+{
+    for (int i = 0; i < CONNECTION_WIDE_MAX + 1; i++) {
+        int fd = dial();
+        uint32_t port = guest_accept();
+        cr_assert_eq(packet.buf_alloc == CONNECTION_BUFFER_SIZE, i < CONNECTION_WIDE_MAX / 2);
+        for (int round = 0; round < 8; round++) {
+            guest_send(port, VIRTIO_VSOCK_OP_RW, 0, CONNECTION_NARROW_SIZE);
+            while (read(fd, payload, sizeof(payload)) > 0 || guest_take())
+                ;
+        }
+        cr_assert_eq(packet.buf_alloc == CONNECTION_BUFFER_SIZE, i < CONNECTION_WIDE_MAX);
+    }
+}

@@ -1,6 +1,7 @@
 #include <criterion/criterion.h>
 #include <sys/stat.h>
 
+#include "common/base/alloc.h"
 #include "common/base/message.h"
 #include "common/base/text.h"
 #include "nodelet/checkpoint/diff.h"
@@ -105,4 +106,20 @@ Test(diff, asks_nothing_about_what_a_new_folder_holds_and_repairs_names)
                      &(struct diff_side){&after.changes, look_up, &after}, NULL);
     cr_assert(diff && diff->n_changes == 2);
     cr_assert_str_eq(diff->changes[1]->path, "/d/\xef\xbf\xbd");
+}
+
+Test(diff, names_that_would_swell_when_they_are_shown_are_refused)
+{
+    const size_t size = 12 * MIB;
+    auto_free uint8_t *name = memset(xmalloc(size), 0xff, size);
+    Cube__AgentChange change = CUBE__AGENT_CHANGE__INIT, *list = &change;
+    change.path = (ProtobufCBinaryData){size, name};
+    Cube__AgentChange grown = change, *later = &grown;
+    grown.mode = S_IFREG;
+    Cube__AgentChanges before = {.n_changes = 1, .changes = &list};
+    Cube__AgentChanges after = {.n_changes = 1, .changes = &later};
+    struct error err;
+    cr_assert_null(diff_compute(&(struct diff_side){.changes = &before},
+                                &(struct diff_side){.changes = &after}, &err));
+    cr_assert_eq(err.code, ERROR_TOO_LARGE);
 }

@@ -1,0 +1,196 @@
+/* The nodelet against a VMM that its guest has taken over, and against guests that take their time.
+ */
+#include <criterion/criterion.h>
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/sysinfo.h>
+
+#include "common/base/alloc.h"
+#include "common/base/file.h"
+#include "common/base/text.h"
+#include "common/channel/channel.h"
+#include "common/loop/stream.h"
+#include "nodelet/container/parking.h"
+#include "nodelet/machine/changes.h"
+#include "nodelet/microvm/chain.h"
+#include "nodelet/microvm/lesson.h"
+
+enum {
+    TIMEOUT_MS = 60000
+};
+
+static char folder[] = "/tmp/cube-liar-XXXXXX";
+static struct machine machine = {.folder = folder, .backend = &backend_microvm};
+static struct error err;
+
+static void make_folder(void)
+{
+    cr_assert(mkdtemp(folder));
+    setenv("CUBE_HOME", folder, 1);
+}
+
+static void remove_folder(void)
+{
+    tree_remove(folder, NULL);
+}
+
+TestSuite(liar, .init = make_folder, .fini = remove_folder);
+
+static enum {
+    HONEST,
+    KEEPS_WRITING,
+    NAMES_TWICE,
+    INVENTS
+} conduct;
+/* The memory layer that the stand-in VMM was last given. */
+static int kept = -1;
+static ino_t given;
+
+static void serve_as_vmm(int fd, void *unused)
+{
+    (void)unused;
+    auto_close int connection = fd;
+    auto_message Cube__VmmRequest *request =
+        stream_read_message(fd, &cube__vmm_request__descriptor, MIB, TIMEOUT_MS, NULL);
+    Cube__VmmReply reply = CUBE__VMM_REPLY__INIT;
+    Cube__VmmSaved saved = CUBE__VMM_SAVED__INIT;
+    Cube__VmmWorkingSet set = CUBE__VMM_WORKING_SET__INIT;
+    static uint32_t runs[1 << 18];
+    uint64_t ids[2];
+    if (request->action_case == CUBE__VMM_REQUEST__ACTION_SAVE) {
+        int files[2];
+        struct stat status;
+        cr_assert(stream_read_fds(fd, &(char){0}, 1, files, &(size_t){2}, TIMEOUT_MS, NULL));
+        close(files[0]);
+        kept = files[1];
+        cr_assert(file_write_at(kept, "saved", 5, 0) && fstat(kept, &status) == 0);
+        given = status.st_ino;
+        if (conduct != KEEPS_WRITING)
+            close_fd(&kept);
+        ids[0] = request->save->memory_layer;
+        ids[1] = conduct == NAMES_TWICE ? ids[0] : 1;
+        saved.memory_layers = ids;
+        saved.n_memory_layers = conduct >= NAMES_TWICE ? 2 : 1;
+        saved.state = (ProtobufCBinaryData){1, (uint8_t *)""};
+        reply.saved = &saved;
+    } else {
+        set.read = runs;
+        set.n_read = ARRAY_SIZE(runs);
+        reply.working_set = &set;
+    }
+    stream_write_message(connection, &reply, TIMEOUT_MS, NULL);
+}
+
+static void listen_as(const char *name, void (*serve)(int fd, void *context))
+{
+    auto_free char *path = xasprintf("%s/%s", folder, name);
+    stream_serve(stream_listen(path, NULL), serve, NULL);
+}
+
+/* The checkpoint's one layer of memory, or -1 if the VMM is not believed. */
+static int checkpoint(struct chain *chain)
+{
+    auto_free char *target = xasprintf("%s/checkpoint-%d", folder, conduct);
+    cr_assert(folder_make(target, 0700, &err));
+    if (!chain_checkpoint(chain, &machine, &(struct checkpoint_request){.folder = target},
+                          &(uint64_t){0}, &err))
+        return -1;
+    auto_message Cube__MicrovmRecord *record = record_load(target, &err);
+    return record_open(target, FILE_MEMORY, record->memory[0]->id, &err);
+}
+
+static void save_with_each_conduct(void *unused)
+{
+    (void)unused;
+    listen_as("vmm.sock", serve_as_vmm);
+    struct chain *chain = chain_new(&machine, record_new());
+    struct stat status;
+    auto_close int honest = checkpoint(chain);
+    cr_assert(fstat(honest, &status) == 0 && status.st_ino == given, "it was copied needlessly");
+
+    conduct = KEEPS_WRITING;
+    auto_close int shared = checkpoint(chain);
+    char text[6] = {0};
+    cr_assert(file_write_at(kept, "later", 5, 0) && file_read_at(shared, text, 5, 0));
+    cr_assert_str_eq(text, "saved");
+
+    for (conduct = NAMES_TWICE; conduct <= INVENTS; conduct++)
+        cr_assert(checkpoint(chain) < 0 && strstr(err.message, "no sense"), "%s", err.message);
+    cr_assert_not(lesson_learn(&machine, folder, &err));
+    cr_assert(strstr(err.message, "no sense"), "%s", err.message);
+    chain_release(chain);
+}
+
+Test(liar, a_vmm_can_neither_change_a_saved_layer_nor_pad_its_lists)
+{
+    task_run(save_with_each_conduct, NULL);
+}
+
+static void serve_drips(int fd, void *unused)
+{
+    (void)unused;
+    auto_close int connection = fd;
+    channel_write_reply(connection, NULL, NULL, TIMEOUT_MS, NULL);
+    for (int i = 0; i < 10000 && channel_send(connection, "x", 1, TIMEOUT_MS, NULL); i++)
+        task_sleep(1);
+}
+
+static void export_from_drips(void *unused)
+{
+    (void)unused;
+    listen_as("channel.sock", serve_drips);
+    machine.channel = xasprintf("%s/channel.sock", folder);
+    auto_close int archive = memfd_create("archive", 0);
+    cr_assert_not(machine_export_changes(&machine, archive, GIB, 50, &err));
+    cr_assert_eq(err.code, ERROR_TIMEOUT, "%s", err.message);
+}
+
+Test(liar, an_archive_that_comes_a_byte_at_a_time_runs_out_of_time)
+{
+    task_run(export_from_drips, NULL);
+}
+
+static int stalled, crowd;
+static struct task_signal all_stalled;
+
+static bool stall(struct machine *starting, const struct machine_source *source, struct error *out)
+{
+    (void)starting, (void)source;
+    if (++stalled == crowd)
+        task_signal_notify(&all_stalled);
+    else
+        cr_assert(task_signal_wait(&all_stalled, TIMEOUT_MS), "only %d got a turn", stalled);
+    return error_set(out, ERROR_TIMEOUT, "it never answered");
+}
+
+static void start_one(void *unused)
+{
+    (void)unused;
+    static const struct backend silent = {.name = "silent", .process_limit = 1, .start = stall};
+    cr_assert_null(machine_create(&(struct machine_source){&silent, .checkpoint = folder},
+                                  &(struct machine_resources){0}, &err));
+}
+
+static void start_a_crowd(void *unused)
+{
+    (void)unused;
+    struct task_group starts = {0};
+    crowd = 6 * get_nprocs();
+    for (int i = 0; i < crowd; i++)
+        task_group_start(&starts, start_one, NULL);
+    task_group_wait(&starts);
+}
+
+Test(liar, guests_that_never_answer_do_not_keep_others_from_starting)
+{
+    task_run(start_a_crowd, NULL);
+    cr_assert_eq(stalled, crowd);
+}
+
+Test(liar, a_door_that_is_no_unix_socket_is_not_written_to)
+{
+    struct parking parking = {.door_number = memfd_create("door", 0)};
+    cr_assert_not(parking_open(&parking, getpid(), &err));
+    cr_assert(parking.door < 0 && strstr(err.message, "not a unix socket"), "%s", err.message);
+}
