@@ -6,6 +6,16 @@
 
 #include "common/base/text.h"
 
+/* Drops the start of a UTF-8 character whose end did not fit. */
+static void end_whole(char *text)
+{
+    size_t length = strlen(text), last = length;
+    while (last > 0 && length - last < 4 && (text[--last] & 0xc0) == 0x80)
+        ;
+    if (length == ERROR_MESSAGE_MAX - 1 && text_utf8_length(text + last, length - last) == 0)
+        text[last] = '\0';
+}
+
 /* By way of a copy, so that an argument may be the error's own message. */
 static void write_message(struct error *err, const char *format, va_list arguments,
                           const char *cause)
@@ -14,6 +24,7 @@ static void write_message(struct error *err, const char *format, va_list argumen
     int length = vsnprintf(text, sizeof(text), format, arguments);
     if (cause && length >= 0 && (size_t)length < sizeof(text))
         text_format(text + length, sizeof(text) - (size_t)length, ": %s", cause);
+    end_whole(text);
     text_copy(err->message, sizeof(err->message), text);
 }
 

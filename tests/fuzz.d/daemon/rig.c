@@ -162,6 +162,8 @@ static void start(void *unused)
     if (!config_load(RIG_HOME "/cubicle.conf", &err) || !subject->configure(&err) ||
         !subject->start(&err))
         fuzz_fail(__FILE__, __LINE__, err.message);
+    if (rig.prepare)
+        rig.prepare();
 }
 
 /* Until nothing is left to do but to wait long. */
@@ -228,7 +230,7 @@ static void check_reply(const Cube__RpcReply *reply, void *argument)
 
 static void call(void *argument)
 {
-    static const struct peer node = {.role = PEER_NODE, .name = "n2", .enrolment = PEER_CONTROL};
+    static const struct peer node = {.role = PEER_NODE, .name = RIG_NODE, .enrolment = RIG_NODE};
     auto_free struct visit *visit = argument;
     auto_message void *message = visit->message;
     const struct method *method = visit->method;

@@ -4,10 +4,13 @@
 #pragma once
 
 #include "common/base/message.h"
+#include "tests/fuzz.d/fence.h"
 #include "tests/fuzz.d/target.h"
 
-#define RIG_HOME "/dev/shm/home"
-#define RIG_CACHE "/dev/shm/cache"
+#define RIG_HOME FENCE_SCRATCH "/home"
+#define RIG_CACHE FENCE_SCRATCH "/cache"
+/* The name and the enrolment of the node on another machine. */
+#define RIG_NODE "n2"
 
 struct rig {
     const char *name, *files; /* as in struct fuzz_target */
@@ -18,6 +21,8 @@ struct rig {
      * not listed is empty. */
     const char *const *replies;
     bool takes_nodes; /* nodes on other machines may call it */
+    /* Optional. Runs in a task once it has started, and gives it what no call can. */
+    void (*prepare)(void);
     void (*seed)(void);
 };
 
@@ -30,7 +35,7 @@ bool rig_answer(const ProtobufCServiceDescriptor *service, const char *method, v
 
 /* Adds steps to the seed in the making. FIELDS are as script_write takes them.
  *   "Service/Method FIELDS"        a call from this machine
- *   "node Service/Method FIELDS"   a call from the node n2, on another
+ *   "node Service/Method FIELDS"   a call from RIG_NODE
  *   "lie Service/Method FIELDS"    the next reply to that method
  *   "fail Service/Method"          likewise
  *   "wait SECONDS"

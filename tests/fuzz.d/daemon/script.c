@@ -74,6 +74,9 @@ static const char *const words[] = {
     "$BundleFile.path",
     "$BundleFile.size",
     "$RouteCursor.revision",
+    "$KeyDigest.digest",
+    "$MemberSync.public_key",
+    "$PageMark.time",
 };
 
 static const uint64_t numbers[] = {
@@ -198,7 +201,7 @@ void script_remember(const void *message)
             remember(type, field, *(char *const *)value, strlen(*(char *const *)value));
         else if (field->type == PROTOBUF_C_TYPE_BYTES)
             remember(type, field, bytes->data, bytes->len);
-        else if (field->type == PROTOBUF_C_TYPE_UINT64)
+        else if (field->type == PROTOBUF_C_TYPE_UINT64 || field->type == PROTOBUF_C_TYPE_INT64)
             remember(type, field, value, sizeof(uint64_t));
     }
 }

@@ -8,7 +8,7 @@
 
 /* Takes a message of that type off the front. The caller frees it. */
 void *script_read(const ProtobufCMessageDescriptor *type, struct input *input);
-/* Notes a message's texts and 64-bit counts. A script names the latest as $Message.field. */
+/* Notes a message's texts and 64-bit numbers. A script names the latest as $Message.field. */
 void script_remember(const void *message);
 
 /* Adds to `out` the form of `text`, such as "ref{team=default id=$SandboxSpec.id} count=2". */

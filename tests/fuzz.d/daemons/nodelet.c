@@ -3,7 +3,7 @@
 #include <sys/eventfd.h>
 
 #include "common/base/file.h"
-#include "common/channel/channel.h"
+#include "common/channel/tunnel.h"
 #include "common/config/paths.h"
 #include "common/loop/process.h"
 #include "nodelet/backend/backend.h"
@@ -45,10 +45,26 @@ static char *find_program(const char *name)
 }
 REPLACE(paths_program, find_program);
 
+static tunnel_dialer *dial;
+
+static void keep_dialer(tunnel_dialer *dialer)
+{
+    dial = dialer;
+}
+REPLACE(tunnel_offer, keep_dialer);
+
+static void dial_in_vain(void *unused)
+{
+    struct error refusal;
+    require(dial("a", 1, unused, &refusal) < 0);
+}
+
 static bool call_agent(const char *channel, const char *method, const void *request, void *reply,
                        int64_t timeout_ms, struct error *err)
 {
     (void)channel, (void)request, (void)timeout_ms;
+    /* A proxy may ask for a sandbox in the midst of any operation. */
+    task_start(dial_in_vain, NULL);
     return rig_answer(&cube__agent__descriptor, method, reply, err);
 }
 REPLACE(channel_call, call_agent);
@@ -102,9 +118,11 @@ REPLACE(backend_microvm, microvm);
 
 static void seed_life(const char *create)
 {
-    rig_steps(create, "Node/Metrics sandbox_id=a", "Node/Logs sandbox_id=a",
-              "Node/Checkpoint sandbox_id=a checkpoint_id=b",
-              "lie Agent/ListChanges changes{path=/a mode=0100644 size=1}",
+    rig_steps(create, "Node/Metrics sandbox_id=a",
+              "lie Agent/ListChanges changes{path=/a mode=040755} changes{path=/a/b mode=0100644}",
+              "Node/Logs sandbox_id=a", "Node/Checkpoint sandbox_id=a checkpoint_id=b",
+              "lie Agent/ListChanges changes{path=/a mode=040755} changes{path=/a/b mode=0100644 "
+              "size=1} changes{path=/b}",
               "Node/Diff sandbox_id=a checkpoint_id=b",
               "Node/Rollback sandbox_id=a checkpoint_id=b", CREATE("b", "checkpoint_id=b"),
               "Node/Pause sandbox_id=a", "Node/Report", "wait 6", "Node/Resume sandbox_id=a",
@@ -138,7 +156,8 @@ static void seed(void)
               "Builder/FindUpload team=a hash=a", "Builder/MakeBuiltin name=base",
               "Builder/Start team=a build_id=a resources{cpus=1 memory_mb=256 disk_mb=1024} "
               "recipe{stages{template_name=base steps{kind=5 args=a args=b}}}",
-              "Builder/Watch build_id=a limit=9", "Builder/Retain build_ids=b");
+              "Builder/Watch build_id=a limit=9 wait_ms=100", "Builder/Retain build_ids=a",
+              "Builder/Retain build_ids=b");
     seed_end(true);
 }
 

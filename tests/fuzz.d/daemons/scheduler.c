@@ -1,8 +1,33 @@
 /* The scheduler, with its database, and with nodes that only answer. */
+#include "common/base/file.h"
 #include "common/bundle/manifest.h"
-#include "proto/node.pb-c.h"
+#include "common/cluster/identity.h"
+#include "proto/control.pb-c.h"
 #include "proto/template.pb-c.h"
+#include "scheduler/member/roster.h"
 #include "tests/fuzz.d/daemon/rig.h"
+#include "tests/fuzz.d/daemon/script.h"
+
+/* A machine that has joined, and two things that no fuzzer would guess. */
+static void prepare(void)
+{
+    require(roster_add(&(struct member){RIG_NODE, RIG_NODE, PEER_NODE, .expires_at = INT64_MAX},
+                       SQL("DELETE FROM nodes"), NULL));
+
+    auto_free char *file = file_read(RIG_HOME "/admin.key", KIB, NULL, NULL);
+    const char *secret = text_trim(file);
+    char digest[DIGEST_TEXT_SIZE];
+    digest_text(digest, secret, strlen(secret));
+    Cube__KeyDigest key = CUBE__KEY_DIGEST__INIT;
+    key.digest = digest;
+    script_remember(&key);
+
+    auto_identity struct identity identity = {0};
+    auto_der ProtobufCBinaryData public_key = identity_begin(&identity);
+    Cube__MemberSync sync = CUBE__MEMBER_SYNC__INIT;
+    sync.public_key = public_key;
+    script_remember(&sync);
+}
 
 #define SIZE "resources{cpus=1 memory_mb=256 disk_mb=1024}"
 #define RUNNING "state=1 backend=container envd_version=1 memory_kept=1 " SIZE
@@ -34,7 +59,8 @@ static void seed_sandboxes(void)
               "Sandboxes/Connect " REF "timeout_ms=60000",
               "Routes/Changes run=$RouteCursor.run revision=$RouteCursor.revision",
               "Sandboxes/Kill " SANDBOX, "Events/List " TEAM "limit=9",
-              "Ledger/Usage " TEAM "step=3600000 steps=2");
+              "Events/List " TEAM ITS "types=1 oldest_first=1 limit=1",
+              "Ledger/Usage " TEAM "step=3600000 steps=2", "Ledger/Usage step=3600000 steps=1");
     seed_end(true);
     rig_steps(HEARTBEAT("n1"), CREATE("", "lifecycle{auto_pause=1 auto_resume=1}"), "wait 61",
               HEARTBEAT("n1") " sandboxes{" ITS "state=2 memory_kept=1}", "Routes/Wake " ITS,
@@ -60,8 +86,11 @@ static void seed_accounts(void)
               "Ledger/AddAudit id=a entries{team=a method=a path=/a status=1}",
               "Ledger/ListAudit team=a done=1 refused=1 limit=1");
     seed_end(true);
-    rig_steps("Teams/Authenticate digest=" DIGEST);
-    seed_end(false);
+#define USAGE "Ledger/Usage " TEAM "step=3600000 steps=2"
+    rig_steps(HEARTBEAT("n1"), PLAIN, "wait 2", USAGE, "Sandboxes/Kill " SANDBOX, "wait 6", USAGE);
+    seed_end(true);
+    rig_steps("Teams/Authenticate digest=$KeyDigest.digest");
+    seed_end(true);
     rig_steps(HEARTBEAT("n1"),
               "Webhooks/Create " TEAM "name=a url=https://web.test/a types=63 enabled=1 secret=a",
               "Webhooks/Update webhook{" TEAM "id=$Webhook.id name=b enabled=1} set_enabled=1",
@@ -97,11 +126,13 @@ static void seed_templates(void)
 #define BUILD TEMPLATE "build_id=$TemplateBuild.id "
     rig_steps(HEARTBEAT("n1"), "Templates/RequestBuild " TEAM "name=a tags=b " SIZE,
               "Templates/FindUpload " TEMPLATE "hash=" DIGEST,
+              "Templates/FindUpload " TEMPLATE "hash=" DIGEST, "Templates/BuildStatus " BUILD,
               "Templates/Upload token=$TemplateUploadTicket.token attempt=a data=a last=1",
               "lie Builder/Watch state=1 log{level=a message=a}",
               "Templates/StartBuild " BUILD "recipe{stages{template_name=base steps{args=a}}}",
               "Templates/BuildStatus " BUILD "limit=9 wait_ms=100", "wait 1",
-              "Templates/Get " TEMPLATE, "Templates/AssignTags " TEAM "name=a:b tags=a",
+              "Templates/Get " TEMPLATE, CREATE("", "lifecycle{} alias=a:b"),
+              "Sandboxes/Kill " SANDBOX, "wait 11", "Templates/AssignTags " TEAM "name=a:b tags=a",
               "Templates/List " TEAM, "Templates/Publish " TEMPLATE "is_public=1",
               "Templates/RemoveTags " TEMPLATE "tags=a",
               "Templates/RequestBuild " TEAM "name=a " SIZE, "Templates/CancelBuild " BUILD,
@@ -111,14 +142,26 @@ static void seed_templates(void)
 
 static void seed_nodes(void)
 {
-    rig_steps(HEARTBEAT("n1"), PLAIN, "node " HEARTBEAT("n2"), "node Members/Sync",
+    rig_steps(HEARTBEAT("n1"), PLAIN, "node " HEARTBEAT("n2"),
+              "node Members/Sync public_key=$MemberSync.public_key",
+              "Members/Sync public_key=$MemberSync.public_key role=proxy name=a",
               "node Members/Probe", "Drains/Cordon node=n2", "Drains/Uncordon node=n2",
               "Drains/Start node=n1", "Drains/Watch node=n1", "Nodes/Prune node_id=n1",
               "Nodes/CreateToken roles=node name=a lifetime_seconds=60", "Nodes/List",
               "SharedStore/Status", "SharedStore/Tidy");
     seed_end(true);
-    rig_steps(HEARTBEAT("n1"), "Nodes/Remove node_id=a force=1", "node Teams/List");
+    rig_steps(HEARTBEAT("n1"), "Volumes/Create " TEAM "name=a",
+              CREATE("mounts{name=a path=/a}", "lifecycle{}"), "node " HEARTBEAT("n2"),
+              "Drains/Start node=n1", "Drains/Watch node=n1 wait_ms=100");
+    seed_end(true);
+    rig_steps(HEARTBEAT("n1"), "Nodes/Remove node_id=n1", "node Teams/List");
     seed_end(false);
+    rig_steps("node " HEARTBEAT("n2"), "Volumes/Create " TEAM "name=a", PLAIN,
+              "Nodes/Remove node_id=n2", "wait 400", "Nodes/Remove node_id=n2 force=1");
+    seed_end(false);
+    rig_steps(HEARTBEAT("n1"), CREATE("cpus=40", "lifecycle{}"),
+              CREATE("cpus=40", "lifecycle{} idempotency_key=b"), "Sandboxes/Kill " SANDBOX);
+    seed_end(true);
 }
 
 static void seed(void)
@@ -134,8 +177,11 @@ const struct rig rig = {
     .name = "rpc-scheduler",
     .files =
         "scheduler/*/service.c scheduler/team/team.c scheduler/team/key.c "
-        "scheduler/secret/secret.c scheduler/sandbox/reconcile.c scheduler/template/catalogue.c",
-    .settings = "[cluster]\naddress = 192.0.2.2\n[store]\nfolder = " RIG_CACHE "\n",
+        "scheduler/secret/secret.c scheduler/sandbox/reconcile.c scheduler/template/catalogue.c "
+        "scheduler/template/builds.c scheduler/template/upload.c scheduler/journal/audit.c "
+        "scheduler/journal/events.c scheduler/meter/report.c scheduler/move/drain.c",
+    .settings = "[cluster]\naddress = 192.0.2.2\n[queue]\nwait_when_full = yes\n[store]\nfolder "
+                "= " RIG_CACHE "\n",
     .peers =
         (const ProtobufCServiceDescriptor *const[]){
             &cube__node__descriptor, &cube__network__descriptor, &cube__builder__descriptor,
@@ -147,5 +193,6 @@ const struct rig rig = {
             "Builder/Watch state=2",
             "NodeBundles/Pack version=1 files{path=a digest=" EMPTY_FILE "}", NULL},
     .takes_nodes = true,
+    .prepare = prepare,
     .seed = seed,
 };

@@ -7,6 +7,7 @@
 #include "proto/secret.pb-c.h"
 #include "tests/fuzz.d/daemon/rig.h"
 #include "vswitch/audit/audit.h"
+#include "vswitch/audit/journal.h"
 #include "vswitch/datapath/datapath.h"
 #include "vswitch/dns/forwarder.h"
 #include "vswitch/dns/resolver.h"
@@ -40,6 +41,16 @@ static size_t resolve(const char *name, uint32_t *addresses, size_t room, struct
 }
 REPLACE(resolver_find, resolve);
 
+static void prepare(void)
+{
+    Cube__NetworkRecord record = CUBE__NETWORK_RECORD__INIT;
+    record.protocol = "tcp";
+    for (int64_t i = 0; i < 3; i++) {
+        record.time_ms = i % 2;
+        require(journal_append("a", "b", &record));
+    }
+}
+
 #define SANDBOX "team=a sandbox_id=b "
 #define BIND "Switch/Bind machine_id=a " SANDBOX
 
@@ -66,5 +77,6 @@ const struct rig rig = {
     .settings = "",
     .peers = (const ProtobufCServiceDescriptor *const[]){&cube__secrets__descriptor, NULL},
     .replies = (const char *const[]){NULL},
+    .prepare = prepare,
     .seed = seed,
 };

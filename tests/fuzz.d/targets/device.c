@@ -458,7 +458,7 @@ const struct fuzz_target device_targets[] = {
     {"virtio-vsock", VIRTIO("vsock") VIRTIO("connection"), run_vsock, seed_vsock},
     {"virtio-rng", VIRTIO("rng"), run_rng, seed_one_request},
     {"virtio-pmem", VIRTIO("pmem"), run_pmem, seed_one_request},
-    {"virtio-balloon", VIRTIO("balloon") "hypervisor/memory/guest.c", run_balloon, seed_balloon},
+    {"virtio-balloon", VIRTIO("balloon"), run_balloon, seed_balloon},
     {"serial", "hypervisor/machine/serial.c", run_serial, seed_serial},
     {0},
 };

@@ -33,8 +33,9 @@ struct visit {
 
 static void serve(void *argument)
 {
+    static const struct http_limits limits = {.requests = 3};
     struct visit *visit = argument;
-    struct http_server *server = http_server_new(visit->handler, visit->notes, NULL);
+    struct http_server *server = http_server_new(visit->handler, visit->notes, &limits);
     http_connection_run(server, visit->transport, NULL, visit->speak);
     http_server_free(server);
 }
@@ -79,8 +80,7 @@ static bool echo(struct http_exchange *exchange, void *notes, struct error *err)
         return false;
     require(request->length == HTTP_LENGTH_UNKNOWN || request->length == (int64_t)size);
     const char *query = http_query(exchange, "q");
-    evbuffer_add_printf(notes, "%s %s %s %zu\n", request->method, request->target, request->host,
-                        size);
+    head_write_request_line(notes, request->method, request->target, request->host);
     note_fields(&request->headers, notes);
     evbuffer_add(notes, body, size);
     if (request->upgrade)
@@ -152,6 +152,14 @@ static void seed_http2(void)
         FRAME(RST_STREAM, 0, 5, "\0\0\0\x08");
         seed_end(true);
     }
+    /* One more than the server takes at once. */
+    seed_add_literal("\0" NGHTTP2_CLIENT_MAGIC);
+    FRAME(SETTINGS, 0, 0, "");
+    FRAME(HEADERS, more, 1, "\2\6DELETE\x87\x84\1\1h");
+    FRAME(HEADERS, more, 3, "\2\5PATCH\x87\x84\1\1h");
+    FRAME(HEADERS, more | last, 5, "\x82\x87\x84\0\4host\1h");
+    FRAME(HEADERS, more | last, 7, "\x82\x87\x84\1\1h");
+    seed_end(true);
 }
 
 static bool read_response(struct input input, size_t piece, struct evbuffer *notes)
@@ -161,7 +169,7 @@ static bool read_response(struct input input, size_t piece, struct evbuffer *not
     struct error err;
     if (!head_read(&head, HEAD_RESPONSE, transport, TASK_FOREVER, TASK_FOREVER, &err))
         return false;
-    evbuffer_add_printf(notes, "%d %s\n", head.status, head_reason(head.status));
+    head_write_status_line(notes, head.status);
     note_fields(&head.headers, notes);
     struct body_reader body = body_reader_for(&head, HEAD_RESPONSE);
     char data[100];
@@ -183,6 +191,13 @@ static void seed_response(void)
     seed_good("\1HTTP/1.1 200 OK\r\n" CHUNKS);
     seed_good("\2HTTP/1.1 404 Not Found\r\nContent-Length: 2\r\nA:\r\n\r\nab");
     seed_good("\3HTTP/1.0 200 OK\r\n\r\nto the end");
+    seed_bad("\3HTTP/1.1 200 OK\r\nHost: a\r\nHost: b\r\n\r\n");
+    seed_bad("\3GET / HTTP/1.1\r\n\r\n");
+    /* More than the first read takes. */
+    seed_add_literal("\xffHTTP/1.1 204 No Content\r\nA: ");
+    for (int i = 0; i < 500; i++)
+        seed_add_literal("0123456789");
+    seed_good("\r\n\r\n");
 }
 
 /* A Connect handler has no context. */

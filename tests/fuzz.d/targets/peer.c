@@ -197,13 +197,16 @@ static void seed_channel(void)
     Cube__ChannelReply reply = CUBE__CHANNEL_REPLY__INIT, refusal = reply;
     refusal.code = ERROR_UNAVAILABLE;
     refusal.port_closed = true;
-    /* Each of these bytes becomes three, so the message is cut. */
+    /* Each of these bytes becomes three, so the message is cut: at each byte of a character. */
     refusal.message = memset((char[ERROR_MESSAGE_MAX]){0}, 0xff, ERROR_MESSAGE_MAX - 1);
-    for (int good = 0; good < 2; good++) {
+    for (int i = 0; i < 3; refusal.message[i++] = 'a') {
         seed_add_value((uint8_t){DIAL});
-        add_framed(good ? &reply : &refusal);
-        seed_end(good);
+        add_framed(&refusal);
+        seed_end(false);
     }
+    seed_add_value((uint8_t){DIAL});
+    add_framed(&reply);
+    seed_end(true);
 
     Cube__AgentExecEvent event = CUBE__AGENT_EXEC_EVENT__INIT;
     event.output = event.errors = (ProtobufCBinaryData){1, (uint8_t *)"a"};
