@@ -45,7 +45,7 @@ struct http_limits {
     size_t connections; /* at once: 8192 */
     size_t requests;    /* at once: HTTP_REQUESTS_DEFAULT */
     size_t memory;      /* for http_reserve: 512 MiB */
-    size_t surplus;     /* connections that are being refused: 1024. Further ones are closed. */
+    size_t surplus;     /* connections that are being refused: 1024 */
 };
 
 /* `limits` may be NULL. */

@@ -20,7 +20,7 @@ enum {
     BACKLOG_RETRY_MS = 2,
     BACKLOG_RETRY_MAX_MS = 250,
     ACCEPT_RETRY_MS = 100,
-    ACCEPT_BATCH = 64,
+    ACCEPT_BATCH = 1024,
 };
 
 static bool expects_crowds;

@@ -34,27 +34,22 @@ static void count_accepted(nng_pipe pipe, nng_pipe_ev event, void *unused)
     accepted++;
 }
 
-static bool accepts(const struct listener *listener)
-{
-    nng_socket probe;
-    if (nng_req0_open(&probe) != 0)
-        return true;
-    unsigned before = accepted;
-    nng_dial(probe, listener->address, NULL, NNG_FLAG_NONBLOCK);
-    for (int64_t step = 0; step < PROBE_STEPS * time_scale() && accepted == before; step++)
-        task_sleep(PROBE_STEP_MS);
-    nng_close(probe);
-    return accepted != before;
-}
-
-/* With no descriptor to accept with, listening anew would cut the connections that there are and
- * gain none. The second probe is for a lack that ended during the first. */
+/* Not for lack of descriptors: listening anew would then cut the connections that there are, and
+ * gain none. */
 static bool is_stuck(const struct listener *listener)
 {
-    for (int probe = 0; probe < 2; probe++)
-        if (accepts(listener) || descriptors_are_short())
-            return false;
-    return true;
+    nng_socket probe;
+    if (descriptors_are_short() || nng_req0_open(&probe) != 0)
+        return false;
+    unsigned before = accepted;
+    nng_dial(probe, listener->address, NULL, NNG_FLAG_NONBLOCK);
+    bool stuck = true;
+    for (int64_t step = 0; stuck && step < PROBE_STEPS * time_scale(); step++) {
+        task_sleep(PROBE_STEP_MS);
+        stuck = accepted == before && !descriptors_are_short();
+    }
+    nng_close(probe);
+    return stuck;
 }
 
 static bool admit_callers(const char *url, struct error *err)

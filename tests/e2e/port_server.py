@@ -93,7 +93,8 @@ class Handler(BaseHTTPRequestHandler):
 
 
 class Server(ThreadingMixIn, HTTPServer):
-    request_queue_size = 256
+    # More than the proxy lets in at once. Past it, the kernel would reset connections.
+    request_queue_size = 4096
 
 
 if __name__ == "__main__":

@@ -156,9 +156,11 @@ FLOODS = {
 }
 
 
-@pytest.mark.parametrize(
-    "kind", [pytest.param(k, marks=[pytest.mark.slow] * ("provoked" in k)) for k in FLOODS]
-)
+USUAL = ["reset", "continuation", "ping", "settings"]
+RARE = [pytest.param(kind, marks=pytest.mark.slow) for kind in FLOODS if kind not in USUAL]
+
+
+@pytest.mark.parametrize("kind", USUAL + RARE)
 def test_a_flood_of_frames_ends_its_connection_and_no_other(door, kind):
     good, link = door.http2(), door.http2()
     before = resident_mib(door.pid)
@@ -176,6 +178,12 @@ def test_pings_and_window_updates_in_step_with_the_replies_are_no_flood(open_doo
     for _ in range(15):
         link.send(b"".join(link.request("GET", "/health") + chatter for _ in range(100)))
         assert all(link.next(HEADERS, GOAWAY)[":status"] == "204" for _ in range(100))
+
+
+def test_lists_take_turns_and_one_that_is_not_read_has_had_its_own(open_door):
+    link = open_door("api").http2(window=0)
+    link.send(b"".join(link.request("GET", "/v2/sandboxes") for _ in range(100)))
+    assert [link.next(HEADERS)[":status"] for _ in range(100)] == ["200"] * 100
 
 
 def nested(depth):
@@ -278,7 +286,8 @@ def test_idle_connections_give_way_oldest_first_and_the_rest_get_503(small_door)
     assert_refusal(reply, 503, "max_connections")
     assert reply.getheader("Connection") == "close"
     wait_until(door.serves)
-    assert has_ended(idle[0]) or has_ended(idle[1])
+    wait_until(lambda: door.serves() and door.connect() and has_ended(idle[0]))
+    assert_refusal(reply_on(idle[0]), 503, "max_connections")
     door.close()
     wait_until(lambda: len(descriptors(door.pid)) <= before)
 
@@ -316,29 +325,33 @@ def test_one_team_cannot_take_all_of_the_gateways_requests(open_door, cluster):
     wait_until(door.serves)
 
 
-def test_large_bodies_share_the_gateways_memory_and_small_ones_need_none(open_door):
+def test_large_bodies_share_the_gateways_memory_and_small_ones_need_none(open_door, cluster):
     door = open_door("api", head_seconds=NEVER, buffer_memory="1M")
 
     def post(size):
         head = door.head("POST", "/sandboxes/none/timeout", f"Content-Length: {size}")
         return door.ask(head + b'{"timeout":1}'.ljust(size))
 
-    assert post(150_000).status == 404
-    unfinished = door.head("POST", door.sink, f"Content-Length: {1 << 20}") + bytes(10**6)
+    wordy = Api(cluster).create(metadata={"words": "w" * 60_000})
+    describe = door.head("GET", f"/sandboxes/{wordy}")
+    assert (post(150_000).status, door.ask(describe).status) == (404, 200)
+    unfinished = door.head("POST", door.sink, f"Content-Length: {1 << 20}") + bytes((1 << 20) - 1)
     holders = []
 
     def squeezed_out():
         # It may be the holder that finds no room.
         if not holders or select.select(holders[-1:], [], [], 0)[0]:
             holders.append(door.connect(unfinished))
-        return (reply := post(150_000)).status != 404 and reply
+        return (reply := door.ask(describe)).status != 200 and reply
 
     assert_refusal(wait_until(squeezed_out), 503, "buffer_memory")
+    assert_refusal(post(150_000), 503, "buffer_memory")
     assert post(1000).status == 404
     door.close()
     wait_until(lambda: post(150_000).status == 404)
 
 
+@pytest.mark.slow
 def test_uploads_that_cannot_be_passed_on_yet_wait_outside_the_proxy(open_door, cluster):
     door = open_door("proxy", head_seconds=NEVER, buffer_memory="4M")
     piece, pieces, streams = bytes(16384), 63, 15

@@ -20,7 +20,7 @@ pytestmark = pytest.mark.on_host
 SMALL = SimpleNamespace(
     sample=1,
     seconds=0.3,
-    fit=24,
+    fit=12,
     growth_mib=64,
     settings={
         "CUBE_QUEUE_LENGTH": 8,
@@ -28,7 +28,7 @@ SMALL = SimpleNamespace(
         "CUBE_PROXY_MAX_SANDBOX_REQUESTS": 16,
     },
 )
-FULL = SimpleNamespace(sample=10, seconds=5, fit=400, growth_mib=384, settings={})
+FULL = SimpleNamespace(sample=10, seconds=3, fit=400, growth_mib=384, settings={})
 
 
 @pytest.fixture(
@@ -122,7 +122,9 @@ def test_creates_come_faster_than_they_can_be_made(size, cluster, box):
 
 def test_more_sandboxes_are_asked_for_than_fit(size, cluster, box):
     door, api = Door("api", cluster, box), Api(cluster)
-    report = offer(door, "rate", 2 * size.fit, 10 * size.fit, create(door, 3600), "sandboxID")
+    report = offer(
+        door, "rate", max(2 * size.fit, 200), 10 * size.fit, create(door, 3600), "sandboxID"
+    )
     made = set(api.sandbox_ids(limit=1000)) - {box.sandbox_id}
     assert 8 <= report["outcomes"]["success"] == len(made) < size.fit
     assert Sandbox.connect(min(made)).commands.run("echo on").stdout == "on\n"
@@ -142,3 +144,9 @@ def test_commands_come_faster_than_they_can_be_run(size, cluster, box):
 def test_requests_come_faster_than_a_port_can_answer(size, cluster, box):
     door = Door("proxy", cluster, box)
     overload(size, door, 150, door.head("GET", "/"), '"path"')
+
+
+@pytest.mark.slow
+def test_downloads_come_faster_than_a_port_can_send_them(size, cluster, box):
+    door = Door("proxy", cluster, box)
+    overload(size, door, 40, door.head("GET", "/zeros/1"), "")

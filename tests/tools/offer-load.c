@@ -17,10 +17,12 @@
 #include "common/base/text.h"
 
 enum {
-    EVENTS_MAX = 256,
+    EVENTS_MAX = 4096,
+    /* Between two looks at the replies, which must not fall behind. */
+    STARTS_MAX = 512,
     KEPT_BYTES = 1024,
-    /* As clients do, lest the server close it just as it is used. */
-    IDLE_MS = 500,
+    /* Past this, requests start late, which `offering_ms` shows. */
+    AT_ONCE_MAX = 16000,
     /* Of any reply. Those that are still awaited then are counted as hung. */
     SILENCE_MS = 90000,
 };
@@ -57,17 +59,22 @@ static void conclude(struct connection *connection, const char *outcome)
     progress_ms = clock_monotonic_ms();
     slowest_ms = MAX(slowest_ms, progress_ms - connection->since_ms);
     connection->busy = false;
-    connection->since_ms = progress_ms;
     LIST_INSERT_HEAD(&idle, connection, link);
 }
 
 static void drop(struct connection *connection)
 {
     if (connection->busy)
-        conclude(connection, "reset");
+        conclude(connection, connection->sent ? "reset" : "not connected");
     LIST_REMOVE(connection, link);
     close(connection->fd);
     free(connection);
+}
+
+/* A reply that was not asked for is the server's farewell. */
+static int on_begin(http_parser *parser)
+{
+    return ((struct connection *)parser->data)->complete;
 }
 
 static int on_field(http_parser *parser, const char *at, size_t length)
@@ -81,7 +88,7 @@ static int on_field(http_parser *parser, const char *at, size_t length)
 static int on_body(http_parser *parser, const char *at, size_t length)
 {
     struct connection *connection = parser->data;
-    for (size_t i = 0; i < length && connection->size < KEPT_BYTES; i++)
+    for (size_t i = 0; i < MIN(length, (size_t)KEPT_BYTES) && connection->size < KEPT_BYTES; i++)
         if (at[i] >= ' ')
             connection->body[connection->size++] = at[i];
     return 0;
@@ -93,6 +100,11 @@ static int on_complete(http_parser *parser)
     unsigned status = parser->status_code;
     connection->body[connection->size] = '\0';
     connection->complete = true;
+    /* A Connect stream has begun with 200 by the time that it is refused. */
+    if (status == 200 && strstr(connection->body, "\"resource_exhausted\"")) {
+        conclude(connection, "429");
+        return 0;
+    }
     bool refused = (status == 429 || status == 503) && connection->has_retry_after;
     auto_free char *outcome =
         status / 100 == 2 && strstr(connection->body, mark)
@@ -118,12 +130,10 @@ static void start(void)
 {
     int64_t now = clock_monotonic_ms();
     struct connection *connection = LIST_FIRST(&idle);
-    bool reused = connection && now - connection->since_ms < IDLE_MS;
+    bool reused = connection != NULL;
     if (reused) {
         LIST_REMOVE(connection, link);
     } else {
-        if (connection)
-            drop(connection);
         connection = xnew(struct connection);
         connection->fd = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK, 0);
         if (connection->fd < 0 ||
@@ -142,13 +152,15 @@ static void start(void)
 
 static void advance(struct connection *connection)
 {
-    static const http_parser_settings settings = {
-        .on_header_field = on_field, .on_body = on_body, .on_message_complete = on_complete};
+    static const http_parser_settings settings = {.on_message_begin = on_begin,
+                                                  .on_header_field = on_field,
+                                                  .on_body = on_body,
+                                                  .on_message_complete = on_complete};
     if (!connection->sent && transmit(connection)) {
         watch(connection, EPOLL_CTL_MOD, EPOLLIN);
         return;
     }
-    char data[4096];
+    char data[64 << 10];
     ssize_t count = read(connection->fd, data, sizeof(data));
     if (count <= 0 || !connection->busy ||
         http_parser_execute(&connection->parser, &settings, data, (size_t)count) != (size_t)count ||
@@ -177,11 +189,12 @@ int main(int argc, char **argv)
            clock_monotonic_ms() - progress_ms < SILENCE_MS * time_scale()) {
         int64_t due = open_loop ? (clock_monotonic_ms() - began) * pace / 1000 + 1
                                 : started + pace - in_progress;
-        for (due = MIN(MIN(due, count), started + EVENTS_MAX); started < due; started++) {
+        due = MIN(due, started + MIN(AT_ONCE_MAX - in_progress, STARTS_MAX));
+        for (; started < due && started < count; started++) {
             start();
             offered = clock_monotonic_ms();
         }
-        struct epoll_event events[EVENTS_MAX];
+        static struct epoll_event events[EVENTS_MAX];
         int ready = epoll_wait(poller, events, EVENTS_MAX, open_loop && started < count ? 1 : 100);
         for (int i = 0; i < ready; i++)
             advance(events[i].data.ptr);

@@ -22,6 +22,8 @@ struct http_connection {
     struct event *surplus;
     size_t requests;
     struct client_wait idle;
+    /* While HTTP/1 sets the first, one that is dismissed has its reads refused, not its writes. */
+    bool awaits_head, dismissed;
     void *attachment;
     void (*release_attachment)(void *);
 };

@@ -228,9 +228,18 @@ static bool admit(struct http_exchange *exchange, struct error *err)
 /* Returns whether another request may follow. */
 static bool serve_turn(struct turn *turn, int64_t wait_ms)
 {
+    struct http_connection *connection = turn->exchange.connection;
     struct error err;
+    connection->awaits_head = true;
     bool understood = head_read(&turn->head, HEAD_REQUEST, turn->transport, wait_ms,
-                                turn->exchange.connection->server->limits.head_timeout_ms, &err);
+                                connection->server->limits.head_timeout_ms, &err);
+    connection->awaits_head = false;
+    if (connection->dismissed) {
+        turn->timeout_ms = 0;
+        error_format(&err, ERROR_UNAVAILABLE, "%s", room_no_connections.message);
+        exchange_run(&turn->exchange, &err);
+        return false;
+    }
     if (!understood && err.code != ERROR_INVALID && err.code != ERROR_TOO_LARGE)
         return false;
     if (understood)
@@ -243,7 +252,9 @@ static bool serve_turn(struct turn *turn, int64_t wait_ms)
         return false;
     if (turn->keep_alive && rest_is_short(turn))
         return body_done(&turn->body) || drain_body(turn);
-    linger(turn->transport);
+    /* The sooner a surplus connection goes, the more clients can be told why. */
+    if (!(connection->surplus && understood && rest_is_short(turn) && drain_body(turn)))
+        linger(turn->transport);
     return false;
 }
 

@@ -15,7 +15,7 @@ enum {
 
 #define REFUSAL(text) text, "{\"code\":503,\"message\":\"" text "\"}"
 
-static const struct room_refusal no_connections = {
+const struct room_refusal room_no_connections = {
     REFUSAL("the server has too many connections (max_connections)")};
 static const struct room_refusal no_stacks = {
     REFUSAL("the server has too many tasks (vm.max_map_count)")};
@@ -28,6 +28,7 @@ void room_init(struct room *room)
 {
     TAILQ_INIT(&room->idle);
     TAILQ_INIT(&room->stalled);
+    TAILQ_INIT(&room->refused);
 }
 
 void room_clear(struct room *room)
@@ -75,8 +76,9 @@ static void enlist(struct client_wait *wait, struct client_waits *list)
 
 static void begin_idling(struct http_connection *connection)
 {
+    struct room *room = &connection->server->room;
     connection->idle = (struct client_wait){.connection = connection};
-    enlist(&connection->idle, &connection->server->room.idle);
+    enlist(&connection->idle, connection->surplus ? &room->refused : &room->idle);
 }
 
 void client_wait_begin(struct client_wait *wait, struct http_exchange *exchange)
@@ -123,6 +125,17 @@ static bool is_near(size_t count, size_t limit)
     return count <= limit + limit / 8;
 }
 
+/* A client whose request is already on its way should hear why it is not served. */
+static void dismiss(struct http_connection *connection)
+{
+    client_wait_end(&connection->idle);
+    connection->dismissed = true;
+    if (connection->awaits_head)
+        transport_refuse_reads(connection->transport, true);
+    else
+        transport_abort(connection->transport);
+}
+
 static bool find_place(struct http_server *server)
 {
     struct room *room = &server->room;
@@ -133,14 +146,14 @@ static bool find_place(struct http_server *server)
     struct client_wait *wait = take_longest(room, &room->idle);
     if (!wait && !(wait = take_longest(room, &room->stalled)))
         return false;
-    transport_abort(wait->connection->transport);
+    dismiss(wait->connection);
     return true;
 }
 
-static void cut_off(evutil_socket_t fd, short events, void *transport)
+static void cut_off(evutil_socket_t fd, short events, void *connection)
 {
     (void)fd, (void)events;
-    transport_abort(transport);
+    dismiss(connection);
 }
 
 bool room_enter(struct http_connection *connection)
@@ -152,14 +165,18 @@ bool room_enter(struct http_connection *connection)
         begin_idling(connection);
         return true;
     }
-    noted(&no_connections);
-    if (room->surplus == connection->server->limits.surplus)
-        return false;
+    noted(&room_no_connections);
+    if (room->surplus >= connection->server->limits.surplus) {
+        if (TAILQ_EMPTY(&room->refused))
+            return false;
+        dismiss(TAILQ_FIRST(&room->refused)->connection);
+    }
     struct timeval life = loop_interval(ROOM_SURPLUS_MS * time_scale());
-    connection->surplus = evtimer_new(loop_base(), cut_off, connection->transport);
+    connection->surplus = evtimer_new(loop_base(), cut_off, connection);
     if (!connection->surplus || evtimer_add(connection->surplus, &life) < 0)
         abort();
     room->surplus++;
+    begin_idling(connection);
     return true;
 }
 
@@ -181,7 +198,7 @@ const struct room_refusal *room_admit(struct http_exchange *exchange)
     struct http_server *server = connection->server;
     struct room *room = &server->room;
     if (connection->surplus)
-        return &no_connections;
+        return &room_no_connections;
     /* Each request may yet start a task. */
     if (fiber_room() <= room->requests)
         return noted(&no_stacks);

@@ -33,8 +33,8 @@ TAILQ_HEAD(client_waits, client_wait);
 
 struct room {
     size_t connections, surplus, requests, bytes;
-    struct client_waits idle, stalled; /* oldest first */
-    struct event *ticker;              /* runs while it is over half full */
+    struct client_waits idle, stalled, refused; /* oldest first */
+    struct event *ticker;                       /* runs while it is over half full */
     int64_t ticks;
 };
 
@@ -43,7 +43,7 @@ struct room_refusal {
     const char *message, *json;
 };
 
-extern const struct room_refusal room_no_memory, room_no_requests;
+extern const struct room_refusal room_no_connections, room_no_memory, room_no_requests;
 
 void room_init(struct room *room);
 void room_clear(struct room *room);
