@@ -29,19 +29,32 @@ static int source_fd(const struct process_options *options, int target)
     return standard[target] > 0 ? standard[target] : -1;
 }
 
+/* The first number from `from` on that is no source. A low one, since with few descriptors left the
+ * sources are just under the limit. */
+static int number_aside(const struct process_options *options, int count, int from)
+{
+    for (int i = 0; i < count; i++) {
+        if (source_fd(options, i) == from) {
+            from++;
+            i = -1;
+        }
+    }
+    return from;
+}
+
 static void arrange_fds(posix_spawn_file_actions_t *actions, const struct process_options *options)
 {
     /* A source may have the number of another's target, so all are first moved out of the way. */
-    int count = STANDARD_FDS + (int)options->fd_count, aside = count;
-    for (int i = 0; i < count; i++)
-        aside = MAX(aside, source_fd(options, i) + 1);
-    for (int i = 0; i < count; i++) {
+    int count = STANDARD_FDS + (int)options->fd_count;
+    for (int i = 0, aside = count - 1; i < count; i++) {
+        aside = number_aside(options, count, aside + 1);
         if (source_fd(options, i) >= 0)
-            posix_spawn_file_actions_adddup2(actions, source_fd(options, i), aside + i);
+            posix_spawn_file_actions_adddup2(actions, source_fd(options, i), aside);
     }
-    for (int i = 0; i < count; i++) {
+    for (int i = 0, aside = count - 1; i < count; i++) {
+        aside = number_aside(options, count, aside + 1);
         if (source_fd(options, i) >= 0)
-            posix_spawn_file_actions_adddup2(actions, aside + i, i);
+            posix_spawn_file_actions_adddup2(actions, aside, i);
         else
             posix_spawn_file_actions_addopen(actions, i, "/dev/null", O_RDWR, 0);
     }

@@ -11,8 +11,7 @@ import struct
 from concurrent import futures
 
 import pytest
-from e2b import Sandbox
-from harness import Api, scaled, wait_until
+from harness import Api, wait_until
 from harness.doors import (
     CONTINUATION,
     DATA,
@@ -32,7 +31,7 @@ from harness.doors import (
     has_ended,
     reply_on,
     resident_mib,
-    start_server,
+    serving_sandbox,
 )
 from harness.envd import Envd
 
@@ -49,8 +48,7 @@ def cluster(new_module_cluster):
 
 @pytest.fixture(scope="module")
 def box(cluster):
-    with Sandbox.create(timeout=3600, request_timeout=scaled(120)) as made:
-        start_server(made)
+    with serving_sandbox() as made:
         yield made
 
 

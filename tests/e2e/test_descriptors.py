@@ -10,10 +10,9 @@ from pathlib import Path
 
 import httpx
 import pytest
-from e2b import Sandbox
 from harness import Api, scaled, wait_until
 from harness.cluster import PROGRAMS
-from harness.doors import Door, descriptors, start_server
+from harness.doors import Door, descriptors, serving_sandbox
 
 pytestmark = pytest.mark.on_host
 
@@ -27,8 +26,7 @@ def cluster(new_module_cluster):
 
 @pytest.fixture(scope="module")
 def box(cluster):
-    with Sandbox.create(timeout=3600, request_timeout=scaled(120)) as made:
-        start_server(made)
+    with serving_sandbox() as made:
         yield made
 
 
@@ -143,7 +141,7 @@ def test_what_is_killed_meanwhile_is_removed_afterwards(cluster, box, program):
 def test_they_may_run_out_at_any_step(cluster, box, program):
     pid, api = cluster.pid(program), Door("api", cluster, box)
     path = f"/sandboxes/{box.sandbox_id}"
-    for left in range(1, 12):
+    for left in range(1, 20):
         with short_of_descriptors(pid, left):
             work(cluster, box)
             attempt(api, "GET", f"{path}/metrics")

@@ -10,7 +10,7 @@ import pytest
 from e2b import Sandbox
 from harness import Api, scaled, wait_until
 from harness.cluster import PROGRAMS
-from harness.doors import Door, descriptors, resident_mib, start_server
+from harness.doors import Door, descriptors, resident_mib, serving_sandbox
 from harness.envd import envelope
 from harness.host import ROOT
 
@@ -48,8 +48,7 @@ def cluster(size, new_module_cluster):
 
 @pytest.fixture(scope="module")
 def box(cluster):
-    with Sandbox.create(timeout=3600, request_timeout=scaled(120)) as made:
-        start_server(made)
+    with serving_sandbox() as made:
         yield made
 
 

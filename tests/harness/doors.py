@@ -10,6 +10,7 @@ import struct
 from pathlib import Path
 
 import hpack
+from e2b import Sandbox
 
 from .waiting import scaled
 
@@ -29,8 +30,15 @@ def descriptors(pid):
     return {int(name) for name in os.listdir(f"/proc/{pid}/fd")}
 
 
-def start_server(box):
-    """Starts port_server.py in a sandbox."""
+@contextlib.contextmanager
+def serving_sandbox():
+    """A new sandbox in which port_server.py listens."""
+    with Sandbox.create(timeout=3600, request_timeout=scaled(120)) as box:
+        _start_server(box)
+        yield box
+
+
+def _start_server(box):
     box.files.write("server.py", (Path(__file__).parents[1] / "e2e/port_server.py").read_text())
     box.commands.run(f"python3 server.py {SERVER_PORT}", background=True, timeout=0).disconnect()
     listening = f"until ss -Hltn | grep -q :{SERVER_PORT}; do sleep {scaled(0.05)}; done"
@@ -52,7 +60,7 @@ def has_ended(link):
 
 
 class Door(contextlib.ExitStack):
-    """One of the two. The proxy leads to `box`, where start_server has run. `small` and `large`
+    """One of the two. The proxy leads to `box`, a serving_sandbox. `small` and `large`
     are paths to GET, and `sink` takes a POST. As a context, it closes its connections."""
 
     def __init__(self, name, cluster, box):
