@@ -38,6 +38,7 @@ static bool configure(struct error *err)
 static bool open_node(struct error *err)
 {
     auto_free char *folder = paths_in_home("node");
+    files_remove_partial(folder);
     return backend_select(settings()->backend, err) && folder_make(folder, 0700, err) &&
            cgroup_setup(err) && checkpoint_setup(err);
 }

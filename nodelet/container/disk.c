@@ -99,9 +99,12 @@ bool disk_flush(const char *image, int disk, struct error *err)
 {
     if (syncfs(disk) < 0)
         return error_from_errno(err, "write out the sandbox's disk");
-    /* Failing to trim only makes the copy larger. */
+    /* Reserved room counts as data while it is cached. A failure only makes the copy larger. */
     struct stat status;
-    if (stat(image, &status) == 0 && status.st_blocks * S_BLKSIZE < status.st_size)
+    auto_close int fd = open(image, O_RDONLY | O_CLOEXEC);
+    if (fd >= 0 && fstat(fd, &status) == 0 && status.st_blocks * S_BLKSIZE >= status.st_size)
+        posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED);
+    else
         ioctl(disk, TRIM_FILE_SYSTEM, &(struct trim_range){.length = UINT64_MAX});
     return true;
 }

@@ -1,6 +1,7 @@
 #include "nodelet/machine/files.h"
 
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <pthread.h>
 #include <sys/sendfile.h>
 #include <sys/stat.h>
@@ -46,15 +47,22 @@ bool files_copy(const char *source, const char *target, uint64_t *size, struct e
     if (to < 0 || ftruncate(to, status.st_size) < 0)
         return error_from_errno(err, "create %s", target);
 
-    uint64_t total = 0;
-    for (off_t start, end = 0; (start = lseek(from, end, SEEK_DATA)) >= 0;) {
-        end = lseek(from, start, SEEK_HOLE);
-        if (end < 0 || !copy_range(from, to, start, end))
-            return error_from_errno(err, "copy %s", source);
-        total += (uint64_t)(end - start);
-    }
+    /* All are found first, or the copy could chase its own reading ahead to the end of the file. */
+    auto_free struct range {
+        off_t start, end;
+    } *ranges = NULL;
+    size_t count = 0;
+    for (off_t start, end = 0;
+         (start = lseek(from, end, SEEK_DATA)) >= 0 && (end = lseek(from, start, SEEK_HOLE)) >= 0;)
+        array_append(ranges, count, ((struct range){start, end}));
     if (errno != ENXIO)
         return error_from_errno(err, "copy %s", source);
+    uint64_t total = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (!copy_range(from, to, ranges[i].start, ranges[i].end))
+            return error_from_errno(err, "copy %s", source);
+        total += (uint64_t)(ranges[i].end - ranges[i].start);
+    }
     if (size)
         *size = total;
     return true;
@@ -138,6 +146,14 @@ void files_remove(const char *path)
     auto_free char *aside = paths_in_home("node/scratch/%s", name);
     if (err.code == ERROR_UNAVAILABLE && task_inside() && rename(path, aside) == 0)
         task_start(remove_later, take_pointer(&aside));
+}
+
+void files_remove_partial(const char *folder)
+{
+    auto_closedir DIR *dir = opendir(folder);
+    for (struct dirent *entry; dir && (entry = readdir(dir));)
+        if (fnmatch("*.tmp-??????", entry->d_name, 0) == 0)
+            unlinkat(dirfd(dir), entry->d_name, 0);
 }
 
 bool files_sweep(const char *folder, bool (*visit)(const char *name), struct error *err)

@@ -18,6 +18,9 @@ bool files_sync(const char *path, struct error *err);
 /* tree_remove, on a worker. A failure is logged, and tried again later if that can help. Waits. */
 void files_remove(const char *path);
 
+/* Removes from a folder what a crash has left of a file_replace. None may be under way. */
+void files_remove_partial(const char *folder);
+
 /* Calls `visit`, which may wait, with each name in a folder of HOME/node, and makes the folder if
  * it is missing. What it returns false for is removed. */
 bool files_sweep(const char *folder, bool (*visit)(const char *name), struct error *err);

@@ -244,6 +244,7 @@ static bool recover(const char *id)
     if (!text_is_name(id, SANDBOX_ID_MAX))
         return false;
     auto_release struct sandbox *sandbox = sandbox_add(id);
+    files_remove_partial(sandbox->folder);
     auto_free char *paused = sandbox_paused_folder(sandbox);
     struct error err = {.message = "its record is not whole"};
     auto_message Cube__StoredSandbox *record =

@@ -11,7 +11,7 @@ import pytest
 from e2b import Sandbox
 from faults.history import RESERVING, SILENT_SECONDS
 from faults.outages import caches_written_out, disk_full, link_down
-from faults.site import TEMPLATE, Site
+from faults.site import TEMPLATE, Site, placed
 from harness import scaled, wait_until
 from harness.internet import run
 from harness.link import LocalLink
@@ -143,6 +143,20 @@ def test_a_reserved_disk_loses_no_write_to_a_full_host(site):
 
 
 @slow
+@containers_only
+def test_a_checkpoint_of_a_reserved_disk_holds_only_what_was_written(site):
+    box = create_on(site, RESERVING)
+    machine_id = placed(site[RESERVING], box.sandbox_id).machine_id
+    # As the loop device's reading ahead does: room that is reserved and cached looks like data.
+    with open(site[RESERVING].home / "node/machines" / machine_id / "disk", "rb") as disk:
+        disk.seek(1 << 30)
+        disk.read(64 << 20)
+    snapshot = box.create_snapshot().snapshot_id.partition(":")[0]
+    copy = site[RESERVING].home / "node/checkpoints" / snapshot / "disk"
+    assert copy.stat().st_blocks * 512 < 32 << 20
+
+
+@slow
 def test_sandboxes_keep_their_network_when_the_switch_restarts_on_a_full_disk(site):
     explain = f"/sandboxes/{create_on(site, 'joined').sandbox_id}/network/explain?host=203.0.113.10"
     partial = [site["joined"].home / "vswitch/ports" / name for name in ("a.tmp-abcdef", ".spare")]
@@ -261,3 +275,13 @@ def test_upkeep_removes_what_a_dead_scheduler_had_half_sent_or_half_stored(site)
     assert any(path.suffix for path in objects())
     site.api.call("POST", "/store/tidy")
     assert not delivery.exists() and not any(path.suffix for path in objects())
+
+
+@slow
+def test_a_new_nodelet_removes_the_records_that_the_last_had_half_written(site):
+    node, box = site["joined"].home / "node", create_on(site, "joined")
+    partial = [node / "mark.tmp-abcdef", node / f"sandboxes/{box.sandbox_id}/record.tmp-abcdef"]
+    with killed(daemon(site, "joined", "nodelet")):
+        for path in partial:
+            path.touch()
+    wait_until(lambda: not any(path.exists() for path in partial), "their removal")

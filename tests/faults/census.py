@@ -126,7 +126,10 @@ def _node(machine, sandboxes, snapshots):
     used = [record.machine_id for record in records.values() if record.machine_id]
     # A node may lack a snapshot, since the store has them all.
     copies, states = _names(node / "checkpoints"), _names(node / "runtime")
-    partial = [str(path) for path in machine.home.glob("[!l]*/**/*.tmp-??????")]
+    scratch = [*node.glob("scratch/*"), *machine.home.glob("[!l]*/**/*.tmp-??????")]
+    scratch = [
+        f"{path}@{time.strftime('%T', time.gmtime(path.stat().st_ctime))}" for path in scratch
+    ]
     return [
         Holding("sandboxes", name, list(records), _ids(sandboxes)),
         Holding("running sandboxes", name, running, _ids(sandboxes, "running")),
@@ -134,7 +137,7 @@ def _node(machine, sandboxes, snapshots):
         Holding("machines", name, machines, used, POOLS[name]),
         Holding("checkpoints", name, copies, [id for id in copies if id in snapshots]),
         Holding("the runtime's states", name, states, [id for id in states if id in machines]),
-        Holding("scratch files", name, _names(node / "scratch") + partial, []),
+        Holding("scratch files", name, scratch, []),
         *_kernel(machine, machines),
         *_switch(machine, machines, len(used)),
     ]
