@@ -1,11 +1,14 @@
 """What is particular to microVMs: the restore and the jail."""
 
 import re
+from contextlib import ExitStack
 
+import httpx
 import pytest
 from e2b import Sandbox
 from harness import scaled, wait_until
 from harness.keeper import Keeper
+from harness.serving import start_server
 
 pytestmark = pytest.mark.only("microvm", why="containers have no VMM and no kernel of their own")
 
@@ -168,3 +171,15 @@ def test_a_vmm_gives_up_what_it_seals_and_a_silent_one_holds_up_nobody(cluster, 
     assert run(create(reply.json()["snapshotID"]), "cat /root/mark") == "kept\n"
     assert cluster.api("DELETE", f"/sandboxes/{box.sandbox_id}").status_code == 204
     wait_until(lambda: not cluster.shell(f"ls -d /proc/{pid}", check=False), "the VMM to end")
+
+
+@pytest.mark.slow
+def test_a_stream_that_starts_with_a_narrow_window_arrives_whole(cluster, create):
+    box = create()
+    start_server(box, "port_server.py", 8000, "")
+    url = f"{cluster.proxy_url}/sandbox/{box.sandbox_id}/8000"
+    with httpx.Client(timeout=scaled(120), trust_env=False) as client, ExitStack() as stack:
+        # The first comers have the wide ones.
+        for _ in range(40):
+            stack.enter_context(client.stream("GET", f"{url}/events"))
+        assert client.get(f"{url}/zeros/2").content == bytes(2 << 20)
