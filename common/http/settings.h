@@ -8,10 +8,10 @@ struct http_settings {
     int64_t max_connections, max_requests, buffer_memory, head_seconds, stall_seconds;
 };
 
-#define HTTP_SETTING(at, name, type, fallback, min, max)                                           \
-    {                                                                                              \
-#name, type, (at) + offsetof(struct http_settings, name), fallback, min, max, NULL         \
-    }
+/* clang-format off */
+#define HTTP_SETTING(at, name, type, fallback, min, max) \
+    {#name, type, (at) + offsetof(struct http_settings, name), fallback, min, max, NULL}
+/* clang-format on */
 
 /* Rows for a section's table, whose struct has its http_settings at offset `at`. */
 #define HTTP_SETTINGS_KEYS(at, stall_seconds_default)                                              \

@@ -12,6 +12,7 @@ from pathlib import Path
 import hpack
 from e2b import Sandbox
 
+from .serving import start_server
 from .waiting import scaled
 
 DATA, HEADERS, PRIORITY, RST_STREAM, SETTINGS = range(5)
@@ -34,15 +35,8 @@ def descriptors(pid):
 def serving_sandbox():
     """A new sandbox in which port_server.py listens."""
     with Sandbox.create(timeout=3600, request_timeout=scaled(120)) as box:
-        _start_server(box)
+        start_server(box, "port_server.py", SERVER_PORT)
         yield box
-
-
-def _start_server(box):
-    box.files.write("server.py", (Path(__file__).parents[1] / "e2e/port_server.py").read_text())
-    box.commands.run(f"python3 server.py {SERVER_PORT}", background=True, timeout=0).disconnect()
-    listening = f"until ss -Hltn | grep -q :{SERVER_PORT}; do sleep {scaled(0.05)}; done"
-    box.commands.run(listening, timeout=scaled(60))
 
 
 def reply_on(link):

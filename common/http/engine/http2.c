@@ -229,7 +229,8 @@ static void write_frames(void *argument)
 static bool holds_too_much(const struct http2 *http2)
 {
     const struct http_server *server = http2->connection->server;
-    return http2->held > HELD_OWN_BYTES && server->room.bytes > server->limits.memory;
+    return http2->held > HELD_OWN_BYTES && server->room.bytes > server->limits.memory &&
+           !http2->connection->transport->aborted;
 }
 
 /* Holds the client back through TCP, since a window cannot be taken back. False if its handlers
