@@ -344,7 +344,8 @@ static void seed_erofs(void)
 const struct fuzz_target archive_targets[] = {
     {"tar", "guest/agent/file/tar_reader.c cubectl/remote/extract.c cubectl/backup/bundle.c",
      run_tar, seed_tar},
-    {"unpack", "nodelet/layer/unpack.c nodelet/layer/erofs_write.c", run_unpack, seed_unpack},
+    {"unpack", "nodelet/layer/unpack.c nodelet/layer/decoder.c nodelet/layer/erofs_write.c",
+     run_unpack, seed_unpack},
     {"erofs", "nodelet/layer/erofs_read.c", run_erofs, seed_erofs},
     {0},
 };
