@@ -26,7 +26,7 @@ const char *peer_role_name(enum peer_role role)
     for (size_t i = 0; i < ARRAY_SIZE(roles); i++)
         if (roles[i].role == role)
             return roles[i].name;
-    return role == PEER_LOCAL ? "local daemon" : "stranger";
+    return role == PEER_LOCAL ? "local daemon" : role == PEER_SWITCH ? "switch" : "stranger";
 }
 
 enum peer_role peer_role_parse(const char *name)

@@ -11,6 +11,7 @@ enum peer_role {
     PEER_NODE = 1 << 3,
     PEER_GATEWAY = 1 << 4,
     PEER_PROXY = 1 << 5,
+    PEER_SWITCH = 1 << 6, /* only a local peer is held to it; no certificate has it */
 };
 
 /* What a machine can join as: these bits, in order. */

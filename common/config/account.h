@@ -17,6 +17,11 @@ enum account {
     ACCOUNT_SWITCH,
 };
 
+enum {
+    /* Containers have the ids from here up, within the range that systemd leaves to them. */
+    ACCOUNT_CONTAINERS_FIRST = 1 << 28
+};
+
 const char *account_name(enum account account);
 uid_t account_user(enum account account);
 gid_t account_group(enum account account);

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 
 #include "common/base/alloc.h"
+#include "common/base/text.h"
 #include "common/http/engine/exchange.h"
 
 enum {
@@ -186,4 +187,16 @@ bool http_forward(struct http_exchange *exchange, struct http_client *upstream,
     task_group_wait(&sender);
     http_on_disconnect(exchange, NULL, NULL);
     return relayed;
+}
+
+/* Careless servers send a body for a HEAD, and take a body that they refused or did not expect for
+ * the next request. After a CONNECT the connection may be a tunnel. */
+bool http_forward_may_follow(const struct http_exchange *exchange)
+{
+    const struct http_request *request = http_request(exchange);
+    const char *method = request->method;
+    if (request->length == 0)
+        return strcasecmp(method, "HEAD") != 0 && strcasecmp(method, "CONNECT") != 0;
+    return http_status(exchange) < 300 &&
+           (text_equal(method, "POST") || text_equal(method, "PUT") || text_equal(method, "PATCH"));
 }

@@ -20,3 +20,7 @@ struct http_forward {
  * its own. Afterwards http_client_reusable says whether `upstream` can serve again. */
 bool http_forward(struct http_exchange *exchange, struct http_client *upstream,
                   struct http_forward *forward, struct error *err);
+
+/* Whether another request may follow this one to a server that is not ours, once its whole reply
+ * has come. It may not where a careless server could have lost step. */
+bool http_forward_may_follow(const struct http_exchange *exchange);

@@ -216,7 +216,7 @@ static enum peer_role role_of_sender(const struct rpc_server *server, const nng_
         return PEER_STRANGER;
     return user == server->gateway_user  ? PEER_GATEWAY
            : user == server->proxy_user  ? PEER_PROXY
-           : user == server->switch_user ? PEER_NODE
+           : user == server->switch_user ? PEER_SWITCH
                                          : 0;
 }
 

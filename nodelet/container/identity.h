@@ -6,11 +6,11 @@
 
 #include "common/base/error.h"
 #include "common/base/rootless.h"
+#include "common/config/account.h"
 
 enum {
     IDENTITY_COUNT = 65536,
-    /* Within the range that systemd leaves to containers. */
-    IDENTITY_FIRST = 1 << 28,
+    IDENTITY_FIRST = ACCOUNT_CONTAINERS_FIRST,
     IDENTITY_SLOTS = 24000,
 };
 

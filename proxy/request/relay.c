@@ -182,8 +182,7 @@ static bool pass_on(struct visit *visit, const struct errand *errand, struct ups
     struct http_forward forward = {host, visit->target, &headers, adjust_reply, visit, 0, 0};
     if (!http_forward(visit->exchange, upstream_client(upstream), &forward, err))
         return false;
-    if (errand->port == CHANNEL_ENVD_PORT ||
-        reuse_may_follow(visit->request, http_status(visit->exchange)))
+    if (errand->port == CHANNEL_ENVD_PORT || http_forward_may_follow(visit->exchange))
         upstream_keep(take_pointer(&upstream), errand);
     return true;
 }
@@ -220,8 +219,10 @@ static bool carry(struct visit *visit, struct error *err)
 
 static bool carry_within_limit(struct visit *visit, const struct relay *relay, struct error *err)
 {
-    int64_t *active = visit->access == ACCESS_OWNER ? &visit->destination->owner_requests
-                                                    : &visit->destination->public_requests;
+    struct destination *destination = visit->destination;
+    int64_t *active = visit->access == ACCESS_OWNER    ? &destination->owner_requests
+                      : visit->access == ACCESS_PUBLIC ? &destination->public_requests
+                                                       : &destination->unproven_requests;
     if (*active >= relay->max_requests)
         return error_set(err, ERROR_QUOTA, "the sandbox has %" PRId64 " requests in progress",
                          *active);

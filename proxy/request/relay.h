@@ -4,7 +4,7 @@
 #include "common/http/server.h"
 
 struct relay {
-    /* At once in one sandbox. Its owner's and the public's are counted apart. */
+    /* At once in one sandbox. Each kind of access is counted apart. */
     int64_t max_requests;
 };
 

@@ -49,11 +49,3 @@ bool reuse_may_repeat(const struct http_request *request)
            (text_equal(request->method, "GET") || text_equal(request->method, "HEAD") ||
             text_equal(request->method, "OPTIONS"));
 }
-
-bool reuse_may_follow(const struct http_request *request, int status)
-{
-    /* Careless servers send a body for a HEAD, and take a body that they refused for the next
-     * request. After a CONNECT the connection may be a tunnel. */
-    return !text_equal(request->method, "HEAD") && !text_equal(request->method, "CONNECT") &&
-           (request->length == 0 || status < 300);
-}

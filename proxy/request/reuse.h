@@ -15,5 +15,3 @@ char *reuse_sender(const struct http_request *request, const Cube__Route *route,
 
 /* Whether it may be sent again when it is not known to have arrived. */
 bool reuse_may_repeat(const struct http_request *request);
-/* Whether another may follow it, once it has had a whole reply with that status. */
-bool reuse_may_follow(const struct http_request *request, int status);

@@ -8,7 +8,7 @@ struct destination {
     Cube__Route *route; /* replaced by a refresh, so take it again after a wait */
     int64_t fetched_at, used_at;
     unsigned references;
-    int64_t owner_requests, public_requests;
+    int64_t owner_requests, public_requests, unproven_requests;
     /* The rest is upstream.h's. */
     LIST_HEAD(, upstream) kept;
     size_t kept_count;

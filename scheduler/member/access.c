@@ -11,7 +11,7 @@ static const struct {
 } rules[] = {
     {"cube.Members/", PEER_NODE | PEER_GATEWAY | PEER_PROXY},
     {"cube.NodeRegistry/", PEER_NODE},
-    {"cube.Secrets/Reveal", PEER_NODE},
+    {"cube.Secrets/Reveal", PEER_NODE | PEER_SWITCH},
     {"cube.Routes/", PEER_PROXY},
 };
 

@@ -2,6 +2,7 @@
 
 #include "common/base/text.h"
 #include "common/net/placeholder.h"
+#include "scheduler/node/registry.h"
 #include "scheduler/sandbox/record.h"
 
 static bool mentions(const Cube__NetworkText *text, const char *wanted)
@@ -34,16 +35,21 @@ bool grant_covers(const Cube__NetworkPolicy *policy, const char *text)
     return true;
 }
 
+static bool runs_there(const struct peer *caller, const char *node)
+{
+    return caller->role == PEER_LOCAL ? node_is_local(node) : peer_speaks_for(caller, node, NULL);
+}
+
 /* A sealed text needs no check: a node has only those that it was sent. */
 bool grant_check(const struct peer *caller, const Cube__SecretRevealRequest *request,
                  struct error *err)
 {
-    if (caller->role == PEER_LOCAL)
+    if (caller->role == PEER_LOCAL && !caller->held_to)
         return true;
     const struct record *record = table_get(record_table(), request->sandbox_id);
     if (!record || !text_equal(record->sandbox->spec->team, request->team) ||
-        !peer_speaks_for(caller, record->sandbox->node, NULL))
-        return error_set(err, ERROR_FORBIDDEN, "node %s has no such sandbox", caller->name);
+        !runs_there(caller, record->sandbox->node))
+        return error_set(err, ERROR_FORBIDDEN, "the caller's node has no such sandbox");
     for (size_t i = 0; i < request->n_texts; i++)
         if (!grant_covers(record->sandbox->spec->network, request->texts[i]->text))
             return error_set(err, ERROR_FORBIDDEN, "sandbox %s was not given that secret",

@@ -6,6 +6,7 @@
 
 /* Whether the policy refers to every secret that `text` does. */
 bool grant_covers(const Cube__NetworkPolicy *policy, const char *text);
-/* A node of another machine gets only what the policy of one of its own sandboxes refers to. */
+/* A node of another machine, and this machine's switch, get only what the policy of one of their
+ * own sandboxes refers to. */
 bool grant_check(const struct peer *caller, const Cube__SecretRevealRequest *request,
                  struct error *err);

@@ -85,9 +85,7 @@ static bool serve_authenticate(struct rpc_call *call, const void *message, void 
     caller.requests_per_second = team->quota->requests_per_second;
     if (caller.expires_at && caller.expires_at <= clock_wall_ms())
         return error_set(err, ERROR_UNAUTHENTICATED, "the API key has expired");
-    if (team->disabled)
-        return error_set(err, ERROR_FORBIDDEN, "team %s is disabled", team->name);
-    return rpc_reply(call, &caller);
+    return team_check_enabled(team->name, err) && rpc_reply(call, &caller);
 }
 
 /* A call that is sent again after a restart replaces the key whose secret nobody was told. */

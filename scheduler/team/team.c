@@ -34,6 +34,13 @@ const Cube__Team *team_find(const char *name, struct error *err)
     return team;
 }
 
+bool team_check_enabled(const char *name, struct error *err)
+{
+    const Cube__Team *team = team_find(name, err);
+    return team &&
+           (!team->disabled || error_set(err, ERROR_FORBIDDEN, "team %s is disabled", name));
+}
+
 static bool save(const Cube__Team *team, struct error *err)
 {
     if (!store_write(SQL("INSERT INTO teams VALUES (?, ?) ON CONFLICT DO UPDATE SET team = ?2",

@@ -7,6 +7,7 @@
 #include "common/base/text.h"
 #include "scheduler/node/registry.h"
 #include "scheduler/store/store.h"
+#include "scheduler/team/team.h"
 #include "scheduler/template/listing.h"
 
 enum {
@@ -97,6 +98,8 @@ static bool handle_upload(struct rpc_call *call, const void *message, void *cont
     struct ticket *found = table_get(&tickets, chunk.token);
     if (!found || found->expires_at < clock_monotonic_ms())
         return error_set(err, ERROR_FORBIDDEN, "this upload link is unknown or has expired");
+    if (!chunk.abort && !team_check_enabled(found->team, err))
+        return false;
     if (chunk.offset > 0)
         found->expires_at = MAX(found->expires_at, clock_monotonic_ms() + TICKET_LIFE_MS / 10);
 

@@ -12,6 +12,7 @@
 #include "scheduler/sandbox/record.h"
 #include "scheduler/store/store.h"
 #include "scheduler/team/storage.h"
+#include "scheduler/team/team.h"
 #include "scheduler/volume/place.h"
 
 #define SELECT_VOLUMES                                                                             \
@@ -218,6 +219,10 @@ static bool locate(struct rpc_call *call, const void *request, void *context, st
         return false;
     if (!text_equal_secret(token, volume->token))
         return error_set(err, ERROR_UNAUTHENTICATED, "the token is not that of this volume");
+    auto_free char *team =
+        read_text(SQL("SELECT team FROM volumes WHERE id = ?", volume->id), volume->id, err);
+    if (!team || !team_check_enabled(team, err))
+        return false;
     /* Held through the call, which lets the node serve a volume that was about to leave. */
     auto_claim struct claim *turn = volume_claim(volume->id);
     auto_free char *node =

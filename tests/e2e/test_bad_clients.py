@@ -311,6 +311,17 @@ def test_streams_that_are_not_read_give_way_and_the_rest_get_503(small_door):
     wait_until(door.serves)
 
 
+def test_strangers_at_envd_cannot_take_the_requests_of_a_port(open_door):
+    door = open_door("proxy", max_sandbox_requests=1)
+    door.fields["e2b-sandbox-port"], own_port = "49983", door.fields["e2b-sandbox-port"]
+    link = door.http2(window=0)
+    for status in ("401", "429"):
+        link.send(link.request("GET", "/files"))
+        assert link.next(HEADERS)[":status"] == status
+    door.fields["e2b-sandbox-port"] = own_port
+    wait_until(door.serves)
+
+
 def test_one_team_cannot_take_all_of_the_gateways_requests(open_door, cluster):
     door = open_door("api", head_seconds=NEVER, max_requests=8)
     other = Api(cluster).new_team()

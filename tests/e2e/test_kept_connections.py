@@ -162,6 +162,12 @@ def test_nothing_follows_a_reply_whose_end_is_in_doubt(box, connect, method, pat
     assert is_new(client.get("/"))
 
 
+def test_nothing_follows_a_body_that_a_server_may_not_expect(box, connect):
+    client = connect(box)
+    assert client.request("GET", "/", content=b"body").status_code == 200
+    assert is_new(client.get("/"))
+
+
 def test_bytes_sent_between_requests_are_not_taken_for_a_reply(box, connect):
     client, accomplice = connect(box), connect(box)
     wait_until(lambda: accomplice.get(f"/forge/{kept(client)}").json())

@@ -7,7 +7,7 @@ import os
 import socket
 
 import pytest
-from harness import wait_until
+from harness import scaled, wait_until
 from harness.internet import (
     NAME_SERVER,
     NAMESPACE,
@@ -386,6 +386,28 @@ def test_the_connection_limit_counts_open_connections(make):
     assert box.probe(f"hold(9, '{WEB}')") == [5]
     assert box.log(rule="connection limit")
     wait_until(lambda: box.probe(f"hold(5, '{WEB}')") == [5])
+
+
+def test_packets_to_the_name_server_count_as_new_flows(make):
+    box = make()
+    rule = "limit on new connections a second"
+    wait_until(lambda: box.probe("pester(10000)") and box.log(rule=rule, port=53))
+    wait_until(lambda: box.probe("lookup('web.test')") == [[WEB]])
+
+
+@pytest.mark.slow
+def test_a_few_sandboxes_cannot_take_all_of_the_relayed_connections(new_cluster, internet):
+    """The longer times keep a silent connection open to the end."""
+    cluster = new_cluster(CUBE_NODE_POOL="0", CUBE_TIME_SCALE=scaled(10), **internet.settings)
+    with contextlib.ExitStack() as stack:
+        *greedy, modest = (
+            stack.enter_context(Networked(cluster, internet, network=only("web.test")))
+            for _ in range(4)
+        )
+        for box in greedy:
+            assert box.probe(f"hold_silent(1800, '{WEB}')") == ["opened"]
+        wait_until(lambda: greedy[-1].log(rule="connection limit"))
+        assert modest.curl("https://web.test/hello") == f"hello from {WEB}"
 
 
 def test_the_bandwidth_limit_holds_both_ways(make):

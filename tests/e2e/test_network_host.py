@@ -1,6 +1,7 @@
 """The switch and its host: firewalls, restarts, failures and what is left afterwards."""
 
 import base64
+import json
 import os
 
 import pytest
@@ -125,3 +126,15 @@ def test_a_flushed_table_is_put_back(internet, new_cluster):
     run(f"nft delete table ip {gateway}")
     wait_until(lambda: gateway in run("nft list tables"))
     assert box.probe(*CALLS) == ONLY_WEB
+
+
+@pytest.mark.slow
+def test_the_table_does_not_follow_a_range_that_the_daemon_wrote(internet, new_cluster):
+    cluster = new_cluster(CUBE_NODE_POOL="0", **internet.settings)
+    table = f"table ip {gateway_of(cluster)}"
+    rules = run(f"nft list {table}")
+    state = f"pinned {cluster.home}/vswitch/pins/v1/state key 0 0 0 0"
+    value = json.loads(run(f"bpftool -j map lookup {state}"))["value"]
+    value[4:8] = "10", "9", "0", "0"
+    run(f"bpftool map update {state} value {' '.join(value)}; nft delete {table}")
+    assert wait_until(lambda: run(f"nft list {table} 2>/dev/null || true")) == rules

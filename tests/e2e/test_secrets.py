@@ -6,12 +6,14 @@ import os
 import secrets
 import subprocess
 from pathlib import Path
+from urllib.parse import quote
 
 import e2b
 import pytest
 from harness import wait_until
 from harness.api import Api
 from harness.internet import NAME_SERVER, OTHER, SOCKS_PORT, SOCKS_TLS_PORT, WEB, Internet, inside
+from harness.link import FORBIDDEN, LocalLink, Refused
 from harness.networked import Networked
 
 pytestmark = pytest.mark.on_host
@@ -99,7 +101,8 @@ def test_a_credential_cannot_be_steered_elsewhere(make, internet):
     internet.requests.clear()
     status = "-o /dev/null -w '%{http_code}'"
     assert box.curl(f"{status} -H 'Host: other.test' https://web.test/hello", True) == "421"
-    assert box.curl(f"{status} -X TRACE https://web.test/hello", True) == "403"
+    for method in ("TRACE", "trace", "TRACK"):
+        assert box.curl(f"{status} -X {method} https://web.test/hello", True) == "403"
     assert "hostname mismatch" in box.curl("https://forged.test/hello", True)
     box.update(denyOut=[WEB], rules={"web.test": sets(Token="t")})
     assert box.curl(f"--resolve web.test:443:{OTHER} https://web.test/hello", True) != HELLO
@@ -162,6 +165,58 @@ def test_a_placeholder_is_filled_for_its_hosts_alone(make, internet):
     assert request["headers"]["X-Key"] == f"<{value}>"
     with pytest.raises(e2b.SandboxException, match="hosts"):
         make(envs={"KEY": e2b.Secret.fill(new_secret()[0])})
+
+
+def test_a_reply_that_repeats_a_secret_has_its_placeholder(make, internet):
+    name, value = f"key-{secrets.token_hex(4)}", f"{secrets.token_hex(16)}/+="
+    e2b.Secret.create(name, value, metadata={"hosts": "web.test"})
+    (internet.files / "folder").mkdir()
+    (internet.files / "folder/index.html").touch()
+    box = make(envs={"KEY": e2b.Secret.fill(name)})
+    internet.requests.clear()
+    options = '-iL -G --data-urlencode "key=$KEY" -H "Echo: <$KEY>"'
+    replies = box.curl(f"{options} https://web.test/folder", inspected=True)
+    assert value[:32] not in replies and f"echo: <{e2b.Secret.fill(name)}>" in replies
+    assert [request["path"] for request in internet.requests] == [
+        f"{path}?key={quote(value, safe='')}" for path in ("/folder", "/folder/")
+    ]
+
+
+def test_secrets_cannot_make_a_head_of_any_size(make, internet):
+    name = f"key-{secrets.token_hex(4)}"
+    e2b.Secret.create(name, "v" * 16000, metadata={"hosts": "web.test"})
+    box = make(envs={"KEY": e2b.Secret.fill(name)})
+    internet.requests.clear()
+    for options in (' -H "A: $KEY"', ' -G --data-urlencode "a=$KEY"'):
+        assert "head is too long" in box.curl(f"{options * 50} https://web.test/hello", True)
+    assert internet.requests == []
+
+
+def test_a_body_that_the_server_ignores_cannot_take_in_the_next_request(make, internet):
+    """To the stand-in, the body of a GET is the start of another request."""
+    box = make(network={"rules": {"web.test": sets(Token="t")}})
+    internet.requests.clear()
+    first = "-X GET -d $'GET /smuggled HTTP/1.1\r\nA: ' https://web.test/hello"
+    assert box.curl(f"{first} --next https://web.test/hello/next", inspected=True) == HELLO * 2
+    with_token = [request["path"] for request in internet.requests if request["headers"]["Token"]]
+    assert with_token == ["/hello", "/hello/next"]
+
+
+def test_the_switchs_account_is_told_only_its_sandboxes_secrets(make, own):
+    (given, value), (other, _) = (new_secret(hosts="web.test") for _ in range(2))
+    box = make(envs={"KEY": e2b.Secret.fill(given)})
+
+    def reveal(sandbox_id, name):
+        return "Secrets/Reveal", {1: "default", 2: {1: e2b.Secret.fill(name)}, 3: sandbox_id}
+
+    user = (own.home / "vswitch/ports").stat().st_uid
+    with LocalLink(own.home / "run/scheduler.sock", user) as link:
+        assert link.call(*reveal(box.id, given)) == {1: value.encode()}
+        as_node = [("NodeRegistry/Heartbeat", {1: {1: "new"}}), ("Members/Sync", {3: "node"})]
+        for call in (reveal(box.id, other), reveal("missing", given), *as_node):
+            with pytest.raises(Refused) as refusal:
+                link.call(*call)
+            assert refusal.value.code == FORBIDDEN
 
 
 def memory_of(pid):

@@ -4,8 +4,9 @@ import json
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx
 import pytest
-from harness import wait_until
+from harness import scaled, wait_until
 
 BASE = {"templateID": "base", "timeout": 3600}
 
@@ -41,6 +42,21 @@ def test_a_viewer_is_not_given_a_sandboxs_token(team):
     path = f"/sandboxes/{team.create()}"
     assert "envdAccessToken" in team.call("GET", path)
     assert "envdAccessToken" not in team.new_key(role="viewer").call("GET", path)
+
+
+def test_a_disabled_teams_tokens_are_refused(cluster, operator, team):
+    volume = team.call("POST", "/volumes", {"name": "kept"})
+    team.call("POST", "/v3/templates", {"name": "unbuilt"})
+    upload = team.call("GET", f"/templates/unbuilt/files/{'0' * 64}")["url"]
+    content = f"{cluster.api_url}/volumecontent/{volume['volumeID']}/path?path=/"
+    bearer = {"Authorization": f"Bearer {volume['token']}"}
+    with httpx.Client(trust_env=False, timeout=scaled(60)) as client:
+        for disabled, status in (True, 403), (False, 200):
+            operator.call("PATCH", f"/teams/{team.team}", {"disabled": disabled})
+            assert client.get(content, headers=bearer).status_code == status
+            assert client.put(upload, content=b"x").status_code == status
+    team.call("DELETE", f"/volumes/{volume['volumeID']}")
+    team.call("DELETE", "/templates/unbuilt")
 
 
 def test_a_disabled_team_is_refused_until_it_is_enabled(operator, team):

@@ -99,6 +99,11 @@ class _Web(http.server.SimpleHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(text.encode())
 
+    def end_headers(self):
+        if "Echo" in self.headers:
+            self.send_header("Echo", self.headers["Echo"])
+        super().end_headers()
+
     def log_message(self, *_):
         pass
 

@@ -1,8 +1,11 @@
 """Runs inside a sandbox: `probe.py 'CALL'…` prints a JSON list of what became of each call."""
 
+import contextlib
 import errno
 import json
 import os
+import resource
+import signal
 import socket
 import struct
 import sys
@@ -62,6 +65,27 @@ def hold(count, host):
     except ConnectionError:
         pass
     return len(held)
+
+
+def hold_silent(count, host):
+    """Opens up to so many connections to port 443, and leaves them to a child."""
+    resource.setrlimit(resource.RLIMIT_NOFILE, (count + 64, count + 64))
+    held = []
+    for _ in range(count):
+        with contextlib.suppress(ConnectionError):
+            held.append(socket.create_connection((host, 443), PATIENCE))
+    if os.fork() == 0:
+        os.closerange(0, 3)
+        signal.pause()
+    return "opened"
+
+
+def pester(count):
+    """Sends the name server so many datagrams on one flow."""
+    with socket.socket(type=socket.SOCK_DGRAM) as connection:
+        for _ in range(count):
+            connection.sendto(b"x", (GATEWAY, 53))
+    return "sent"
 
 
 def wait_for_end(host, port, greeting):

@@ -46,6 +46,11 @@ static __always_inline bool within_bandwidth(const struct __sk_buff *skb, struct
     return !rate || spend(clock, p->now, skb->len * SECOND / rate, BANDWIDTH_BURST);
 }
 
+static __always_inline bool within_flow_rate(struct passage *p)
+{
+    return spend(&p->port->flow_clock, p->now, SECOND / NEW_FLOWS_PER_SECOND, SECOND);
+}
+
 static __always_inline void record(struct passage *p, enum outcome outcome, const struct flow *flow)
 {
     struct flow_event *event = bpf_ringbuf_reserve(&events, sizeof(*event), 0);
@@ -201,7 +206,7 @@ static __always_inline enum outcome begin_flow(struct passage *p, enum flow_path
         return OUTCOME_NOT_FORWARDED;
     if (path != PATH_DNS && port->connections >= port->connection_limit)
         return OUTCOME_CONNECTION_LIMIT;
-    if (!spend(&port->flow_clock, p->now, SECOND / NEW_FLOWS_PER_SECOND, SECOND))
+    if (!within_flow_rate(p))
         return OUTCOME_RATE_LIMIT;
 
     if (old) {
@@ -308,8 +313,14 @@ int from_guest(struct __sk_buff *skb)
     bool known = flow && flow->serial == p.port->serial;
     if (known && !review_flow(&p, flow))
         return TC_ACT_SHOT;
-    if (known && flow->path != PATH_CUT && !(flow->ended && may_begin))
-        return send_on(skb, &p, flow);
+    if (known && flow->path != PATH_CUT && !(flow->ended && may_begin)) {
+        /* The name server's flows are not counted as connections. If a packet on one were free, a
+         * guest could keep enough of them alive to fill the table, or flood the one socket. */
+        if (flow->path != PATH_DNS || within_flow_rate(&p))
+            return send_on(skb, &p, flow);
+        record_denial(&p, OUTCOME_RATE_LIMIT);
+        return TC_ACT_SHOT;
+    }
     if (!may_begin)
         return packet_refuse(skb, &p.packet, p.port);
 

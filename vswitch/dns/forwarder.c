@@ -2,6 +2,7 @@
 
 #include "common/base/alloc.h"
 #include "common/base/clock.h"
+#include "common/base/share.h"
 #include "common/base/text.h"
 #include "common/loop/stream.h"
 #include "vswitch/audit/audit.h"
@@ -29,7 +30,8 @@ static struct port *sender(const struct sockaddr_in *peer, int protocol)
 /* Holds the port, unless it is NULL or has too much in progress. */
 static struct port *admit(struct port *port)
 {
-    if (!port || port->lookups >= LOOKUPS_PER_SANDBOX || lookups >= LOOKUPS_MAX)
+    if (!port || port->lookups >= LOOKUPS_PER_SANDBOX ||
+        !share_has_room(port->lookups, lookups, LOOKUPS_MAX))
         return NULL;
     port->lookups++;
     lookups++;

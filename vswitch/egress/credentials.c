@@ -46,7 +46,8 @@ struct filling {
     const struct port *port;
     const char *host;
     const struct policy *policy;
-    struct table values; /* by the secret's name */
+    struct echo_secrets *used;
+    size_t size; /* of the head so far */
     bool failed;
     struct error *err;
 };
@@ -61,28 +62,40 @@ static bool is_granted(const struct filling *filling, const char *name)
     return false;
 }
 
-static const char *value_of(const char *name, void *context)
+/* On the heap, or NULL. */
+static char *fetch_value(struct filling *filling, const char *name)
 {
-    struct filling *filling = context;
-    char *value = table_get(&filling->values, name);
-    if (value || filling->failed || !is_granted(filling, name))
-        return value;
-    if (held.count > 0)
-        return table_get(&held, name);
+    if (held.count > 0) {
+        const char *value = table_get(&held, name);
+        return value ? xstrdup(value) : NULL;
+    }
     auto_free char *reference = xasprintf(PLACEHOLDER_PREFIX "%s}", name);
     Cube__NetworkText text = CUBE__NETWORK_TEXT__INIT;
     text.text = reference;
-    value = credentials_reveal(filling->port, &text, filling->err);
-    if (value)
-        table_put(&filling->values, name, value);
+    char *value = credentials_reveal(filling->port, &text, filling->err);
     filling->failed = !value;
+    return value;
+}
+
+static const char *value_of(const char *name, void *context)
+{
+    struct filling *filling = context;
+    struct echo_secrets *used = filling->used;
+    for (size_t i = 0; i < used->count; i++) {
+        if (text_equal(used->items[i].name, name))
+            return used->items[i].value;
+    }
+    char *value = !filling->failed && is_granted(filling, name) ? fetch_value(filling, name) : NULL;
+    if (value)
+        array_append(used->items, used->count, ((struct echo_secret){xstrdup(name), value}));
     return value;
 }
 
 /* The text with its placeholders filled, on the heap; NULL if it stays as it is. */
 static char *fill(struct filling *filling, const char *text)
 {
-    if (!text || !strstr(text, PLACEHOLDER_PREFIX))
+    if (!text || filling->failed || filling->size > HTTP_HEAD_MAX ||
+        !strstr(text, PLACEHOLDER_PREFIX))
         return NULL;
     auto_free char *filled = placeholder_fill(text, value_of, filling);
     if (!filled) {
@@ -110,41 +123,50 @@ static char *fill_basic(struct filling *filling, const char *value)
     return xasprintf("%s%s", scheme, encoded);
 }
 
-static size_t fill_headers(struct filling *filling, struct http_headers *headers)
+static void fill_headers(struct filling *filling, struct http_headers *headers)
 {
     struct http_headers filled = {0};
-    size_t size = 0;
     for (size_t i = 0; i < headers->count; i++) {
         const struct http_field *field = &headers->fields[i];
         auto_free char *value = fill(filling, field->value);
         if (!value && strcasecmp(field->name, "Authorization") == 0)
             value = fill_basic(filling, field->value);
         http_headers_add(&filled, field->name, value ? value : field->value);
-        size += strlen(value ? value : field->value);
+        filling->size += strlen(value ? value : field->value);
     }
     http_headers_clear(headers);
     *headers = filled;
-    return size;
 }
 
 /* Every other byte of the target stays as it was sent. */
 static void fill_query(struct filling *filling, char **target)
 {
-    for (size_t at = strcspn(*target, "?"); (*target)[at] && strlen(*target) <= HTTP_HEAD_MAX;) {
-        at += 1 + strcspn(*target + at + 1, "=&");
-        if ((*target)[at] != '=')
+    char *result;
+    size_t size;
+    FILE *out = open_memstream(&result, &size);
+    if (!out)
+        abort();
+    const char *copied = *target;
+    for (const char *at = strchrnul(*target, '?'); *at;) {
+        at += 1 + strcspn(at + 1, "=&");
+        if (*at != '=')
             continue;
-        size_t length = strcspn(*target + ++at, "&");
-        auto_free char *decoded = url_decode(*target + at, length, true);
+        const char *value = at + 1;
+        at = strchrnul(value, '&');
+        auto_free char *decoded = url_decode(value, (size_t)(at - value), true);
         auto_free char *filled = fill(filling, decoded);
-        if (filled) {
-            auto_free char *encoded = url_encode(filled);
-            auto_free char *old = *target;
-            *target = xasprintf("%.*s%s%s", (int)at, old, encoded, old + at + length);
-            length = strlen(encoded);
-        }
-        at += length;
+        if (!filled)
+            continue;
+        auto_free char *encoded = url_encode(filled);
+        fprintf(out, "%.*s%s", (int)(value - copied), copied, encoded);
+        filling->size += (size_t)(value - copied) + strlen(encoded);
+        copied = at;
     }
+    filling->size += strlen(copied);
+    if (fputs(copied, out) == EOF || fclose(out) != 0)
+        abort();
+    free(*target);
+    *target = result;
 }
 
 static bool apply_rule(const struct port *port, const Cube__NetworkRule *rule,
@@ -162,13 +184,14 @@ static bool apply_rule(const struct port *port, const Cube__NetworkRule *rule,
 }
 
 bool credentials_apply(const struct port *port, const struct policy *policy, const char *host,
-                       struct http_headers *headers, char **target, struct error *err)
+                       struct http_headers *headers, char **target, struct echo_secrets *used,
+                       struct error *err)
 {
-    struct filling filling = {.port = port, .host = host, .policy = policy, .err = err};
-    size_t size = fill_headers(&filling, headers);
+    struct filling filling = {
+        .port = port, .host = host, .policy = policy, .used = used, .err = err};
+    fill_headers(&filling, headers);
     fill_query(&filling, target);
-    table_clear(&filling.values, free);
-    if (size + strlen(*target) > HTTP_HEAD_MAX)
+    if (filling.size > HTTP_HEAD_MAX)
         return error_set(err, ERROR_TOO_LARGE, "with its secrets the request's head is too long");
     return !filling.failed && apply_rule(port, policy_rule(policy, host), headers, err);
 }

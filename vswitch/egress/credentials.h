@@ -2,7 +2,7 @@
  * stored on the node, so a secret that is changed or deleted is so at once. */
 #pragma once
 
-#include "common/http/headers.h"
+#include "vswitch/egress/echo.h"
 #include "vswitch/policy/policy.h"
 #include "vswitch/port/port.h"
 
@@ -14,6 +14,7 @@ char *credentials_reveal(const struct port *port, const Cube__NetworkText *text,
 
 /* Waits. For a request to `host`: replaces the placeholders that are meant for that host, in header
  * values, Basic credentials and query values, and then sets the headers of its rule. *target is on
- * the heap, and may be replaced. */
+ * the heap, and may be replaced. `used` gets the placeholders' secrets, even on failure. */
 bool credentials_apply(const struct port *port, const struct policy *policy, const char *host,
-                       struct http_headers *headers, char **target, struct error *err);
+                       struct http_headers *headers, char **target, struct echo_secrets *used,
+                       struct error *err);

@@ -34,6 +34,12 @@ static struct http_client *take_upstream(struct inspection *inspection, struct e
     return http_client_new(take_pointer(&server), STALL_TIMEOUT_MS);
 }
 
+static void conceal_secrets(struct http_exchange *exchange, int status, void *secrets)
+{
+    (void)status;
+    echo_conceal(http_reply_headers(exchange), secrets);
+}
+
 static bool forward(struct http_exchange *exchange, struct inspection *inspection,
                     struct error *err)
 {
@@ -44,20 +50,25 @@ static bool forward(struct http_exchange *exchange, struct inspection *inspectio
         return false;
     auto_policy struct policy *policy = policy_hold(relayed->port->policy);
     auto_headers struct http_headers headers = {0};
+    auto_cleanup(echo_secrets_clear) struct echo_secrets secrets = {0};
     auto_free char *target =
         xasprintf("%s%s%s", request->path, strchr(request->target, '?') ? "?" : "", request->query);
     http_headers_pass_on(&headers, &request->headers);
-    if (inspection->tls &&
-        !credentials_apply(relayed->port, policy, relayed->route.name, &headers, &target, err))
+    if (inspection->tls && !credentials_apply(relayed->port, policy, relayed->route.name, &headers,
+                                              &target, &secrets, err))
         return false;
     if (relayed->cut)
         return error_set(err, ERROR_CANCELLED, "the connection was ended");
 
-    struct http_forward job = {.host = request->host, .target = target, .headers = &headers};
+    struct http_forward job = {.host = request->host,
+                               .target = target,
+                               .headers = &headers,
+                               .on_response = conceal_secrets,
+                               .context = &secrets};
     bool ok = http_forward(exchange, upstream, &job, err);
     relayed->record.sent += job.sent;
     relayed->record.received += job.received;
-    if (ok && !inspection->idle)
+    if (ok && !inspection->idle && http_forward_may_follow(exchange))
         inspection->idle = take_pointer(&upstream);
     return ok;
 }
@@ -74,6 +85,14 @@ static bool refuse(struct http_exchange *exchange, const struct relayed *relayed
     return http_reply_error(exchange, status, message, err);
 }
 
+/* The first two would send the credentials back, and the last leads anywhere. HTTP/2 lets a method
+ * be spelt in any case, and some servers take it so. */
+static bool is_forbidden(const char *method)
+{
+    return strcasecmp(method, "TRACE") == 0 || strcasecmp(method, "TRACK") == 0 ||
+           strcasecmp(method, "CONNECT") == 0;
+}
+
 static bool handle(struct http_exchange *exchange, void *context, struct error *err)
 {
     struct inspection *inspection = context;
@@ -83,8 +102,7 @@ static bool handle(struct http_exchange *exchange, void *context, struct error *
     if (!greeting_parse_host(request->host, strlen(request->host), host) ||
         !text_equal(host, relayed->route.name))
         return refuse(exchange, relayed, STATUS_MISDIRECTED, "a request for another host", err);
-    /* The first would send the credentials back, and the second leads anywhere. */
-    if (text_equal(request->method, "TRACE") || text_equal(request->method, "CONNECT"))
+    if (is_forbidden(request->method))
         return refuse(exchange, relayed, error_http_status(ERROR_FORBIDDEN), "TRACE or CONNECT",
                       err);
     if (relayed->port->requests >= REQUESTS_PER_SANDBOX)

@@ -1,5 +1,6 @@
 #include "vswitch/egress/relayed.h"
 
+#include "common/base/share.h"
 #include "common/base/text.h"
 #include "vswitch/datapath/flows.h"
 
@@ -11,7 +12,8 @@ bool relayed_begin(struct relayed *relayed, struct port *port, const struct flow
     relayed->key = *key;
     relayed->record = audit_entry_of(key, started_ns);
     /* Counted here too, since a guest can make a flow look ended and keep our sockets open. */
-    if (total >= RELAYED_MAX || port->relayed_count >= port->connection_limit) {
+    if (!share_has_room(port->relayed_count, total, RELAYED_MAX) ||
+        port->relayed_count >= port->connection_limit) {
         relayed->record.verdict = (struct verdict){false, "connection limit"};
         audit_write(port, &relayed->record);
         return false;

@@ -6,7 +6,7 @@
 #include "common/loop/process.h"
 #include "common/net/range.h"
 #include "common/net/settings.h"
-#include "vswitch/datapath/datapath.h"
+#include "vswitch/bpf/layout.h"
 
 enum {
     NFT_TIMEOUT_MS = 30000
@@ -53,10 +53,10 @@ static bool replace_table(const char *name, const char *rules, struct error *err
 }
 
 /* The gateway's address, and each single address that the operator has allowed. */
-static void print_own_addresses(FILE *out)
+static void print_own_addresses(FILE *out, uint32_t base)
 {
     char text[RANGE_TEXT_SIZE];
-    fprintf(out, "define own = { %s", address_format(datapath_address(SLOT_GATEWAY), text));
+    fprintf(out, "define own = { %s", address_format(base | SLOT_GATEWAY, text));
     for (size_t i = 0; i < network_settings()->allow.count; i++) {
         struct range range;
         if (range_parse(network_settings()->allow.items[i], &range) && range.length == 32)
@@ -65,7 +65,7 @@ static void print_own_addresses(FILE *out)
     fputs(" }\n", out);
 }
 
-bool firewall_install(const char *gateway, struct error *err)
+bool firewall_install(const char *gateway, uint32_t base, struct error *err)
 {
     auto_free char *rules = NULL;
     size_t size;
@@ -74,10 +74,10 @@ bool firewall_install(const char *gateway, struct error *err)
         return error_from_errno(err, "write the nftables table");
     char text[RANGE_TEXT_SIZE];
     fprintf(out, "define link = \"%s\"\n", gateway);
-    fprintf(out, "define range = %s/16\n", address_format(datapath_address(0), text));
-    fprintf(out, "define probe = %s\n", address_format(datapath_address(SLOT_PROBE_TO), text));
+    fprintf(out, "define range = %s/16\n", address_format(base, text));
+    fprintf(out, "define probe = %s\n", address_format(base | SLOT_PROBE_TO, text));
     fprintf(out, "define probe_ttl = %d\n", FIREWALL_PROBE_TTL);
-    print_own_addresses(out);
+    print_own_addresses(out, base);
     fprintf(out, "table ip %s {\n%s}\n", gateway, chains);
     fclose(out);
     return replace_table(gateway, rules, err);

@@ -2,6 +2,8 @@
  */
 #pragma once
 
+#include <stdint.h>
+
 #include "common/base/error.h"
 
 enum {
@@ -9,7 +11,7 @@ enum {
     FIREWALL_PROBE_TTL = 7
 };
 
-/* The table has the name of the gateway link. Replaces it atomically. */
-bool firewall_install(const char *gateway, struct error *err);
+/* The table has the name of the gateway link. `base` begins its /16. Replaces it atomically. */
+bool firewall_install(const char *gateway, uint32_t base, struct error *err);
 /* Takes a table that does not exist. */
 bool firewall_remove(const char *gateway, struct error *err);

@@ -29,6 +29,8 @@ enum {
 /* A veth pair, since every kernel that can run containers has those. Only probes use the peer. */
 static struct link gateway, peer;
 static int probe_socket = -1;
+/* Of the /16. Root does not read it back from the maps, which the daemon can write. */
+static uint32_t first_address;
 
 static void name_links(void)
 {
@@ -61,19 +63,18 @@ static bool claim_range(struct netlink *netlink, uint32_t *base, struct error *e
 
 static bool make_link(struct error *err)
 {
-    auto_netlink struct netlink *netlink = netlink_open(0, err);
-    if (!netlink || !netlink_add_veth(netlink, gateway.name, peer.name, 0, err) ||
+    auto_netlink struct netlink *netlink = netlink_open(NETLINK_OWN, err);
+    if (!netlink || !netlink_add_veth(netlink, gateway.name, peer.name, NETLINK_OWN, err) ||
         !netlink_find_link(netlink, gateway.name, &gateway.ifindex, err) ||
         !netlink_find_link(netlink, peer.name, &peer.ifindex, err))
         return false;
     link_silence(gateway.name);
     link_silence(peer.name);
-    uint32_t base;
     if (!netlink_raise_link(netlink, gateway.ifindex, IFF_NOARP, err) ||
         !netlink_raise_link(netlink, peer.ifindex, IFF_NOARP, err) ||
-        !claim_range(netlink, &base, err))
+        !claim_range(netlink, &first_address, err))
         return false;
-    datapath.state->base = htonl(base);
+    datapath.state->base = htonl(first_address);
     datapath.state->gateway_ifindex = gateway.ifindex;
     return datapath_attach_gateway(gateway.ifindex, err);
 }
@@ -88,8 +89,8 @@ static int probe(void)
         continue;
     auto_free char *forwarding = file_read("/proc/sys/net/ipv4/ip_forward", 16, NULL, NULL);
     if (!forwarding || forwarding[0] != '1' ||
-        !frame_send_probe(probe_socket, peer.ifindex, htonl(datapath_address(SLOT_PROBE_FROM)),
-                          htonl(datapath_address(SLOT_PROBE_TO))) ||
+        !frame_send_probe(probe_socket, peer.ifindex, htonl(first_address | SLOT_PROBE_FROM),
+                          htonl(first_address | SLOT_PROBE_TO)) ||
         !task_wait_fd(probe_socket, EV_READ, PROBE_WAIT_MS * time_scale()) ||
         recv(probe_socket, &ip, sizeof(ip), 0) != sizeof(ip))
         return 0;
@@ -102,7 +103,7 @@ static void choose_path(bool first)
     struct error err;
     if (ttl != 0 && ttl != FIREWALL_PROBE_TTL) {
         log_warn("the nftables table %s has gone, and is being put back", gateway.name);
-        if (!firewall_install(gateway.name, &err)) {
+        if (!firewall_install(gateway.name, first_address, &err)) {
             log_error("%s", err.message);
             ttl = 0;
         }
@@ -131,7 +132,7 @@ static void keep_probing(void *unused)
 bool gateway_start(struct error *err)
 {
     name_links();
-    if (!make_link(err) || !firewall_install(gateway.name, err))
+    if (!make_link(err) || !firewall_install(gateway.name, first_address, err))
         return false;
     probe_socket = frame_socket(peer.ifindex);
     if (probe_socket < 0)
@@ -147,7 +148,7 @@ bool gateway_remove(struct error *err)
     /* The table is made after the link and goes before it. */
     if (if_nametoindex(gateway.name) == 0)
         return true;
-    auto_netlink struct netlink *netlink = netlink_open(0, err);
+    auto_netlink struct netlink *netlink = netlink_open(NETLINK_OWN, err);
     return netlink && firewall_remove(gateway.name, err) &&
            netlink_remove_link(netlink, gateway.name, err);
 }

@@ -15,9 +15,9 @@ void link_silence(const char *name)
     file_write_setting(path, "1", NULL);
 }
 
-bool link_configure_guest(pid_t pid, struct error *err)
+bool link_configure_guest(int namespace, struct error *err)
 {
-    auto_netlink struct netlink *guest = netlink_open(pid, err);
+    auto_netlink struct netlink *guest = netlink_open(namespace, err);
     unsigned ifindex;
     if (!guest || !netlink_find_link(guest, GUEST_LINK, &ifindex, err) ||
         !netlink_raise_link(guest, ifindex, 0, err) ||
@@ -29,26 +29,27 @@ bool link_configure_guest(pid_t pid, struct error *err)
 
 struct connection {
     struct link *link;
-    pid_t pid;
+    int namespace;
 };
 
 static bool connect_link(void *argument, struct error *err)
 {
     struct connection *job = argument;
     struct link *link = job->link;
-    auto_netlink struct netlink *host = netlink_open(0, err);
-    if (!host || (job->pid && !netlink_add_veth(host, link->name, GUEST_LINK, job->pid, err)) ||
+    bool veth = job->namespace >= 0;
+    auto_netlink struct netlink *host = netlink_open(NETLINK_OWN, err);
+    if (!host || (veth && !netlink_add_veth(host, link->name, GUEST_LINK, job->namespace, err)) ||
         !netlink_find_link(host, link->name, &link->ifindex, err))
         return false;
     link_silence(link->name);
     return datapath_attach_guest(link->ifindex, err) &&
            netlink_raise_link(host, link->ifindex, 0, err) &&
-           (!job->pid || link_configure_guest(job->pid, err));
+           (!veth || link_configure_guest(job->namespace, err));
 }
 
-bool link_connect(struct link *link, pid_t pid, struct error *err)
+bool link_connect(struct link *link, int namespace, struct error *err)
 {
-    return task_offload(connect_link, &(struct connection){link, pid}, err);
+    return task_offload(connect_link, &(struct connection){link, namespace}, err);
 }
 
 bool link_exists(const struct link *link)

@@ -14,16 +14,14 @@ struct link {
     unsigned ifindex;
 };
 
-/* Puts the eBPF program on the link called link->name, and only then brings it up. Unless `pid` is
- * 0 it first makes the link: a veth that leads to a ready eth0 in that process's namespace. Waits.
- */
-bool link_connect(struct link *link, pid_t pid, struct error *err);
-
+/* Puts the eBPF program on the link called link->name, and only then brings it up. Unless
+ * `namespace` is -1 it first makes the link: a veth that leads to a ready eth0 there. Waits. */
+bool link_connect(struct link *link, int namespace, struct error *err);
 bool link_exists(const struct link *link);
 /* Keeps the host from speaking IPv6 on a link of ours. Blocks. */
 void link_silence(const char *name);
 
 #define GUEST_LINK "eth0"
 
-/* Gives GUEST_LINK in the network namespace of `pid` its address and route. Blocks. */
-bool link_configure_guest(pid_t pid, struct error *err);
+/* Gives GUEST_LINK in that network namespace its address and route. Blocks. */
+bool link_configure_guest(int namespace, struct error *err);

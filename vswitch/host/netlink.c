@@ -30,12 +30,10 @@ static int open_socket(int flags)
 }
 
 /* A socket stays in the namespace in which it was made. */
-static int open_socket_in(pid_t pid)
+static int open_socket_in(int namespace)
 {
-    auto_free char *path = xasprintf("/proc/%d/ns/net", pid);
     auto_close int home = open("/proc/thread-self/ns/net", O_RDONLY | O_CLOEXEC);
-    auto_close int theirs = open(path, O_RDONLY | O_CLOEXEC);
-    if (home < 0 || theirs < 0 || setns(theirs, CLONE_NEWNET) < 0)
+    if (home < 0 || setns(namespace, CLONE_NEWNET) < 0)
         return -1;
     int fd = open_socket(0);
     /* This thread would otherwise do the host's work inside a sandbox. */
@@ -44,11 +42,11 @@ static int open_socket_in(pid_t pid)
     return fd;
 }
 
-struct netlink *netlink_open(pid_t pid, struct error *err)
+struct netlink *netlink_open(int namespace, struct error *err)
 {
-    int fd = pid ? open_socket_in(pid) : open_socket(0);
+    int fd = namespace == NETLINK_OWN ? open_socket(0) : open_socket_in(namespace);
     if (fd < 0) {
-        error_format_errno(err, "open a netlink socket for process %d", pid ? pid : getpid());
+        error_format_errno(err, "open a netlink socket");
         return NULL;
     }
     /* So that the kernel filters dumps. */
@@ -101,7 +99,7 @@ static void put_link(struct nlmsghdr *message, const char *name)
     mnl_attr_put_u32(message, IFLA_NUM_RX_QUEUES, 1);
 }
 
-bool netlink_add_veth(struct netlink *netlink, const char *name, const char *peer, pid_t peer_pid,
+bool netlink_add_veth(struct netlink *netlink, const char *name, const char *peer, int namespace,
                       struct error *err)
 {
     static const uint8_t mac[] = {GATEWAY_MAC_BYTES};
@@ -116,8 +114,8 @@ bool netlink_add_veth(struct netlink *netlink, const char *name, const char *pee
     struct nlattr *other = mnl_attr_nest_start(message, VETH_INFO_PEER);
     mnl_nlmsg_put_extra_header(message, sizeof(link));
     put_link(message, peer);
-    if (peer_pid)
-        mnl_attr_put_u32(message, IFLA_NET_NS_PID, (uint32_t)peer_pid);
+    if (namespace != NETLINK_OWN)
+        mnl_attr_put_u32(message, IFLA_NET_NS_FD, (uint32_t) namespace);
     mnl_attr_nest_end(message, other);
     mnl_attr_nest_end(message, data);
     mnl_attr_nest_end(message, info);

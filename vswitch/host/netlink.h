@@ -8,9 +8,13 @@
 
 struct netlink;
 
-/* For our own network namespace if `pid` is 0, and otherwise for that process's. NULL on failure.
- */
-struct netlink *netlink_open(pid_t pid, struct error *err);
+enum {
+    /* In place of a network namespace's descriptor: the one that we are in. */
+    NETLINK_OWN = -1
+};
+
+/* NULL on failure. */
+struct netlink *netlink_open(int namespace, struct error *err);
 void netlink_close(struct netlink *netlink);
 
 static inline void cleanup_netlink(struct netlink **netlink)
@@ -20,8 +24,8 @@ static inline void cleanup_netlink(struct netlink **netlink)
 
 #define auto_netlink __attribute__((cleanup(cleanup_netlink)))
 
-/* `name` gets the gateway's MAC address. Unless `peer_pid` is 0, `peer` is in its namespace. */
-bool netlink_add_veth(struct netlink *netlink, const char *name, const char *peer, pid_t peer_pid,
+/* `name` gets the gateway's MAC address. `peer` is made in `namespace`. */
+bool netlink_add_veth(struct netlink *netlink, const char *name, const char *peer, int namespace,
                       struct error *err);
 /* Takes a link that does not exist. */
 bool netlink_remove_link(struct netlink *netlink, const char *name, struct error *err);

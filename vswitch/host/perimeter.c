@@ -20,7 +20,7 @@ static struct {
 
 static bool refresh(struct error *err)
 {
-    auto_netlink struct netlink *netlink = netlink_open(0, err);
+    auto_netlink struct netlink *netlink = netlink_open(NETLINK_OWN, err);
     auto_free struct local_range *locals = NULL;
     size_t count;
     if (!netlink || !netlink_local_ranges(netlink, &locals, &count, err))

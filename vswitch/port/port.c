@@ -309,7 +309,7 @@ static bool remove_link(const char *machine, struct error *err)
     auto_message Cube__SwitchPort *stored = load(machine, &link, err);
     if (!stored || !link_exists(&link))
         return stored != NULL;
-    auto_netlink struct netlink *netlink = netlink_open(0, err);
+    auto_netlink struct netlink *netlink = netlink_open(NETLINK_OWN, err);
     return netlink && netlink_remove_link(netlink, link.name, err);
 }
 

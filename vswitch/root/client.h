@@ -10,7 +10,7 @@ bool root_start(void (*on_loss)(void), struct error *err);
 /* Waits for the helper to end. */
 void root_stop(void);
 
-/* As link_connect. Waits. */
+/* As link_connect, into the namespace of a container's process unless `pid` is 0. Waits. */
 bool root_connect_link(struct link *link, pid_t pid, struct error *err);
 /* As frame_reset_guest. No other task runs meanwhile. */
 void root_reset_guest(const struct port_state *port, const struct flow_key *key,

@@ -8,6 +8,7 @@
 #include "common/base/alloc.h"
 #include "common/base/log.h"
 #include "common/base/text.h"
+#include "common/config/account.h"
 #include "common/config/paths.h"
 #include "common/loop/stream.h"
 #include "common/net/settings.h"
@@ -16,7 +17,8 @@
 #include "vswitch/host/gateway.h"
 
 enum {
-    DAEMON_FD = 3
+    DAEMON_FD = 3,
+    ID_MAP_SIZE = 64, /* of its first line */
 };
 
 struct errand {
@@ -30,12 +32,35 @@ static bool is_sandbox_link(const char name[IFNAMSIZ])
            text_is_name(name, IFNAMSIZ - 1);
 }
 
-static bool has_own_network(pid_t pid)
+/* Whether the process's users are those of one of our containers. */
+static bool has_container_ids(int process)
 {
-    auto_free char *path = xasprintf("/proc/%d/ns/net", pid);
+    char map[ID_MAP_SIZE] = "", *end = map;
+    auto_close int fd = openat(process, "uid_map", O_RDONLY | O_CLOEXEC);
+    if (fd < 0 || read(fd, map, sizeof(map) - 1) <= 0)
+        return false;
+    unsigned long inside = strtoul(end, &end, 10), outside = strtoul(end, &end, 10);
+    return inside == 0 && outside >= ACCOUNT_CONTAINERS_FIRST;
+}
+
+static bool is_own_network(int namespace)
+{
     struct stat ours, theirs;
-    return stat("/proc/self/ns/net", &ours) == 0 && stat(path, &theirs) == 0 &&
-           ours.st_ino != theirs.st_ino;
+    return stat("/proc/self/ns/net", &ours) < 0 || fstat(namespace, &theirs) < 0 ||
+           ours.st_ino == theirs.st_ino;
+}
+
+/* What is checked and what is used come through one descriptor, since the pid can be reused. */
+int root_helper_open_network(pid_t pid, struct error *err)
+{
+    auto_free char *path = xasprintf("/proc/%d", pid);
+    auto_close int process = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    auto_close int namespace = process < 0 ? -1 : openat(process, "ns/net", O_RDONLY | O_CLOEXEC);
+    if (namespace >= 0 && !is_own_network(namespace) && has_container_ids(process))
+        return take_fd(&namespace);
+    error_format(err, ERROR_FORBIDDEN,
+                 "process %d has ended, or is not in a container with a network of its own", pid);
+    return -1;
 }
 
 bool root_helper_permits(const struct root_request *request, struct error *err)
@@ -45,11 +70,15 @@ bool root_helper_permits(const struct root_request *request, struct error *err)
         if_indextoname(request->port.ifindex, name);
     else if (request->kind == ROOT_CONNECT_LINK)
         memcpy(name, request->link.name, sizeof(name));
-    if (!is_sandbox_link(name))
-        return error_set(err, ERROR_FORBIDDEN, "that is not a sandbox's link");
-    return !request->pid || has_own_network(request->pid) ||
-           error_set(err, ERROR_FORBIDDEN, "process %d has ended, or has no network of its own",
-                     request->pid);
+    return is_sandbox_link(name) || error_set(err, ERROR_FORBIDDEN, "that is not a sandbox's link");
+}
+
+static bool connect_if_permitted(struct root_request *request, struct error *err)
+{
+    if (!root_helper_permits(request, err))
+        return false;
+    auto_close int namespace = request->pid ? root_helper_open_network(request->pid, err) : -1;
+    return (!request->pid || namespace >= 0) && link_connect(&request->link, namespace, err);
 }
 
 static void connect_link(void *argument)
@@ -58,8 +87,7 @@ static void connect_link(void *argument)
     auto_close int reply = errand->reply;
     struct root_request *request = &errand->request;
     struct root_answer answer = {0};
-    if (root_helper_permits(request, &answer.outcome) &&
-        link_connect(&request->link, request->pid, &answer.outcome))
+    if (connect_if_permitted(request, &answer.outcome))
         answer = (struct root_answer){.ifindex = request->link.ifindex};
     send(reply, &answer, sizeof(answer), MSG_DONTWAIT | MSG_NOSIGNAL);
 }

@@ -10,5 +10,8 @@
 /* Its connection to the daemon is descriptor 3. Returns the exit status. */
 int root_helper_main(void);
 
-/* Whether it would do that: only to a sandbox's link, and never into the host's own namespace. */
+/* Whether it would do that: only to a sandbox's link. */
 bool root_helper_permits(const struct root_request *request, struct error *err);
+/* The network namespace that it would make a link into, or -1: only that of a container of ours,
+ * and never the host's own. */
+int root_helper_open_network(pid_t pid, struct error *err);

@@ -9,6 +9,7 @@
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
 
+#include "common/base/alloc.h"
 #include "common/base/cleanup.h"
 #include "common/base/confine.h"
 #include "common/base/file.h"
@@ -37,12 +38,17 @@ static bool make_network(struct netlink *netlink, struct error *err)
 /* This namespace's kernel must leave the guest's ARP to the stack. */
 static bool make_wire(struct netlink *netlink, pid_t pid, struct cell_wire *wire, struct error *err)
 {
+    auto_free char *path = xasprintf("/proc/%d/ns/net", pid);
+    auto_close int namespace = open(path, O_RDONLY | O_CLOEXEC);
+    if (namespace < 0)
+        return error_from_errno(err, "open %s", path);
     unsigned ifindex;
-    if (!netlink_add_veth(netlink, LINK, GUEST_LINK, pid, err) ||
+    if (!netlink_add_veth(netlink, LINK, GUEST_LINK, namespace, err) ||
         !netlink_find_link(netlink, LINK, &ifindex, err))
         return false;
     link_silence(LINK);
-    if (!netlink_raise_link(netlink, ifindex, IFF_NOARP, err) || !link_configure_guest(pid, err))
+    if (!netlink_raise_link(netlink, ifindex, IFF_NOARP, err) ||
+        !link_configure_guest(namespace, err))
         return false;
     const struct sockaddr_ll address = {
         .sll_family = AF_PACKET, .sll_protocol = htons(ETH_P_ALL), .sll_ifindex = (int)ifindex};
@@ -101,7 +107,7 @@ bool cell_enter(pid_t pid, int frames, struct cell_wire *wire, struct error *err
     if (unshare(CLONE_NEWNET | CLONE_NEWIPC) < 0)
         return error_from_errno(err, "make the network stack's namespace");
     *wire = (struct cell_wire){frames, sizeof(struct virtio_net_hdr_v1)};
-    auto_netlink struct netlink *netlink = netlink_open(0, err);
+    auto_netlink struct netlink *netlink = netlink_open(NETLINK_OWN, err);
     return netlink && make_network(netlink, err) && (!pid || make_wire(netlink, pid, wire, err)) &&
            give_up_rights(err);
 }

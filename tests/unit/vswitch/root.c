@@ -1,4 +1,7 @@
 #include <criterion/criterion.h>
+#include <sched.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "vswitch/root/helper.h"
@@ -23,6 +26,24 @@ Test(root_helper, touches_only_a_sandbox_link)
 
 Test(root_helper, makes_no_link_into_the_hosts_own_namespace)
 {
-    cr_assert_not(
-        permits((struct root_request){ROOT_CONNECT_LINK, .link.name = "cb-abc", .pid = getpid()}));
+    cr_assert_eq(root_helper_open_network(getpid(), NULL), -1);
+}
+
+/* As a service with a private network has, or another runtime's container. */
+Test(root_helper, makes_no_link_into_a_namespace_that_is_not_a_containers)
+{
+    int ends[2];
+    cr_assert_eq(socketpair(AF_UNIX, SOCK_STREAM, 0, ends), 0);
+    pid_t child = fork();
+    if (child == 0) {
+        bool apart = unshare(CLONE_NEWNET) == 0 || unshare(CLONE_NEWUSER | CLONE_NEWNET) == 0;
+        close(ends[0]);
+        _exit(write(ends[1], &apart, 1) != 1 || read(ends[1], &apart, 1) != 0);
+    }
+    bool apart = false;
+    cr_assert(read(ends[0], &apart, 1) == 1 && apart);
+    int namespace = root_helper_open_network(child, NULL);
+    close(ends[0]);
+    waitpid(child, NULL, 0);
+    cr_assert_eq(namespace, -1);
 }
