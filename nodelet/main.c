@@ -1,11 +1,11 @@
 #include "common/base/file.h"
 #include "common/base/rootless.h"
 #include "common/base/text.h"
-#include "common/cluster/link.h"
 #include "common/cluster/member.h"
 #include "common/config/paths.h"
 #include "common/loop/daemon.h"
 #include "common/metrics/endpoint.h"
+#include "common/rpc/answer.h"
 #include "common/rpc/client.h"
 #include "nodelet/build/service.h"
 #include "nodelet/build/settings.h"
@@ -13,6 +13,9 @@
 #include "nodelet/checkpoint/checkpoint.h"
 #include "nodelet/config/settings.h"
 #include "nodelet/container/helper.h"
+#include "nodelet/door/door.h"
+#include "nodelet/door/links.h"
+#include "nodelet/door/metrics.h"
 #include "nodelet/embedded/import.h"
 #include "nodelet/image/pull.h"
 #include "nodelet/layer/pieces.h"
@@ -60,11 +63,17 @@ static unsigned scheduler_only(const char *method)
     return PEER_SCHEDULER;
 }
 
+static void serve_calls(int fd, const struct peer *peer, void *server)
+{
+    auto_transport struct transport *link = transport_new(fd);
+    rpc_server_serve_link(link, peer, server);
+}
+
 static bool enter_cluster(struct rpc_server *server, struct error *err)
 {
     rpc_server_offer(server, scheduler_only);
-    return member_start(PEER_NODE, settings()->id, err) &&
-           (!*cluster_settings()->address || link_listen(cluster_settings()->node_port, err));
+    links_door_offer(DOOR_RPC, serve_calls, server);
+    return member_start(PEER_NODE, settings()->id, err) && links_door_open(err);
 }
 
 static bool start(struct error *err)
@@ -73,7 +82,7 @@ static bool start(struct error *err)
     server = rpc_server_new();
     if (!open_node(err) || !set_backends_up(err) || !network_start(server, err) ||
         !volumes_start(server, err) || !sandbox_recover(err) || !machine_sweep(err) ||
-        !builder_start(server, err) || !metrics_start(METRICS_NODELET, err))
+        !builder_start(server, err) || !metrics_door_open(err))
         return false;
     files_collect();
     service_add(server);
@@ -94,6 +103,8 @@ static void stop(void)
 {
     pool_stop();
     machine_drain();
+    links_door_close();
+    metrics_door_close();
 }
 
 /* Recovery, once no machine is left, removes every sandbox that is not paused. */
@@ -126,6 +137,10 @@ int main(int argc, char **argv)
         pieces_main(argc - 2, argv + 2);
     if (argc > 2 && text_equal(argv[1], PULL_OPTION))
         image_pull_main(argv + 2);
+    if (argc == 3 && text_equal(argv[1], DOOR_OPTION) && text_equal(argv[2], LINKS_DOOR))
+        links_door_main();
+    if (argc == 3 && text_equal(argv[1], DOOR_OPTION) && text_equal(argv[2], METRICS_DOOR))
+        metrics_door_main();
     pieces_decode_apart();
     if (argc > 1 && text_equal(argv[1], IMPORT_OPTION))
         return import_main(argc - 2, argv + 2);

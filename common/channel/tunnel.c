@@ -10,6 +10,18 @@ enum {
     LINK_TIMEOUT_MS = 5000,
 };
 
+static int receive_connection(int node, int64_t timeout_ms, struct error *err)
+{
+    char marker;
+    int joined = -1;
+    size_t count = 1;
+    if (!stream_read_fds(node, &marker, 1, &joined, &count, timeout_ms, err))
+        return -1;
+    if (count != 1)
+        error_format(err, ERROR_UNAVAILABLE, "the node passed no connection");
+    return joined;
+}
+
 static int open_local(const char *path, const Cube__TunnelOpen *open, int64_t timeout_ms,
                       struct error *err)
 {
@@ -20,17 +32,9 @@ static int open_local(const char *path, const Cube__TunnelOpen *open, int64_t ti
         error_format(err, ERROR_UNAVAILABLE, "the sandbox's node is not reachable at %s", path);
         return -1;
     }
-    if (!channel_read_reply(fd, deadline_left(deadline), err))
-        return -1;
-
-    char marker;
-    int joined = -1;
-    size_t count = 1;
-    if (!stream_read_fds(fd, &marker, 1, &joined, &count, deadline_left(deadline), err))
-        return -1;
-    if (count != 1)
-        error_format(err, ERROR_UNAVAILABLE, "the node passed no connection");
-    return joined;
+    return channel_read_reply(fd, deadline_left(deadline), err)
+               ? receive_connection(fd, deadline_left(deadline), err)
+               : -1;
 }
 
 static struct transport *open_remote(const char *url, const Cube__TunnelOpen *open,
@@ -88,22 +92,24 @@ void tunnel_serve(int fd, tunnel_dialer *dial, void *context)
         stream_write_fds(client, "", 1, &joined, 1, timeout_ms, NULL);
 }
 
-static void serve_remote(struct transport *link, const struct peer *proxy, void *dial)
+void tunnel_relay(struct transport *link, int fd)
 {
-    (void)proxy;
+    auto_close int node = fd;
     int64_t timeout_ms = HEADER_TIMEOUT_MS * time_scale();
     auto_message Cube__TunnelOpen *open =
         wire_read_message(link, &cube__tunnel_open__descriptor, HEADER_MAX, timeout_ms, NULL);
-    if (!open)
+    auto_message Cube__ChannelReply *reply =
+        open && stream_write_message(node, open, timeout_ms, NULL)
+            ? stream_read_message(node, &cube__channel_reply__descriptor, CHANNEL_ERROR_MAX,
+                                  TASK_FOREVER, NULL)
+            : NULL;
+    if (!reply)
         return;
-    struct error err = {0};
-    auto_close int joined = dial_asked(open, dial, NULL, &err);
-    Cube__ChannelReply reply = channel_reply_of(joined < 0 ? &err : NULL);
-    if (wire_write_message(link, &reply, timeout_ms, NULL) && joined >= 0)
+    struct error err;
+    bool dialled = channel_check_reply(reply, &err);
+    auto_close int joined = dialled ? receive_connection(node, TASK_FOREVER, &err) : -1;
+    close_fd(&node);
+    Cube__ChannelReply outcome = dialled && joined < 0 ? channel_reply_of(&err) : *reply;
+    if (wire_write_message(link, &outcome, timeout_ms, NULL) && joined >= 0)
         cluster_stream_relay(link, take_fd(&joined));
-}
-
-void tunnel_offer(tunnel_dialer *dial)
-{
-    link_offer("tunnel", PEER_PROXY, serve_remote, dial);
 }

@@ -1,6 +1,6 @@
 /* How the proxy reaches a port of a sandbox. It sends the node a TunnelOpen; the node dials the
  * sandbox's channel and sends a ChannelReply. On its own machine the node then passes the connected
- * descriptor, so it is not in the path of the bytes; to another it relays them. */
+ * descriptor, so it is not in the path of the bytes; to another its door relays them. */
 #pragma once
 
 #include "common/channel/channel.h"
@@ -17,5 +17,5 @@ typedef int tunnel_dialer(const char *sandbox_id, uint16_t port, void *context, 
 
 /* The node's side of one connection. Closes `fd`. */
 void tunnel_serve(int fd, tunnel_dialer *dial, void *context);
-/* Serves the proxies of other machines, on this daemon's port. The context is NULL. */
-void tunnel_offer(tunnel_dialer *dial);
+/* A link_relay for another machine's proxy. `fd` leads to tunnel_serve. */
+void tunnel_relay(struct transport *link, int fd);

@@ -26,6 +26,9 @@ struct offer {
     unsigned roles;
     link_handler *handle;
     void *context;
+    /* Or else: */
+    link_usher *usher;
+    link_relay *relay;
 };
 
 static SSL_CTX *context;
@@ -58,7 +61,13 @@ void link_review(void)
 
 void link_offer(const char *service, unsigned roles, link_handler *handle, void *argument)
 {
-    struct offer offer = {roles, handle, argument};
+    struct offer offer = {.roles = roles, .handle = handle, .context = argument};
+    free(table_put(&offers, service, xmemdup(&offer, sizeof(offer))));
+}
+
+void link_forward(const char *service, unsigned roles, link_usher *usher, link_relay *relay)
+{
+    struct offer offer = {.roles = roles, .usher = usher, .relay = relay};
     free(table_put(&offers, service, xmemdup(&offer, sizeof(offer))));
 }
 
@@ -93,7 +102,8 @@ static const struct offer *find_offer(const Cube__LinkOpen *open, const struct p
     return NULL;
 }
 
-static const struct offer *greet(struct transport *link, struct peer *peer, struct error *err)
+static const struct offer *greet(struct transport *link, struct peer *peer, int *onward,
+                                 struct error *err)
 {
     int64_t timeout_ms = GREETING_TIMEOUT_MS * time_scale();
     if (!tls_accept(link, context, timeout_ms, err) || !identify(link, peer, err))
@@ -103,6 +113,8 @@ static const struct offer *greet(struct transport *link, struct peer *peer, stru
     if (!open)
         return NULL;
     const struct offer *offer = find_offer(open, peer, err);
+    if (offer && offer->usher && (*onward = offer->usher(open->service, peer, err)) < 0)
+        offer = NULL;
     return wire_write_reply(link, NULL, offer ? NULL : err, timeout_ms) ? offer : NULL;
 }
 
@@ -116,15 +128,23 @@ static void accept_link(int fd, void *unused)
     tcp_peer(fd, from);
     struct peer peer = {.role = PEER_STRANGER};
     struct error err = {0};
+    auto_close int onward = -1;
     strangers++;
-    const struct offer *offer = greet(link, &peer, &err);
+    const struct offer *offer = greet(link, &peer, &onward, &err);
     bool proved = peer.role != PEER_STRANGER;
     strangers -= proved;
-    if (offer)
+    if (offer && offer->relay)
+        offer->relay(link, take_fd(&onward));
+    else if (offer)
         offer->handle(link, &peer, offer->context);
     else
         log_debug("refused a connection from %s: %s", from, err.message);
     strangers -= !proved;
+}
+
+void link_serve(int listener)
+{
+    stream_serve(listener, accept_link, NULL);
 }
 
 bool link_listen(int64_t port, struct error *err)
@@ -132,7 +152,7 @@ bool link_listen(int64_t port, struct error *err)
     auto_free char *address = peer_address(cluster_settings()->bind, port);
     int fd = tcp_listen(address, err);
     if (fd >= 0)
-        stream_serve(fd, accept_link, NULL);
+        link_serve(fd);
     return fd >= 0;
 }
 

@@ -23,7 +23,19 @@ typedef void link_handler(struct transport *link, const struct peer *peer, void 
 
 /* Offers a service to the peers that have one of `roles`. */
 void link_offer(const char *service, unsigned roles, link_handler *handle, void *context);
-/* Accepts links on this port of `[cluster] bind`, for the life of the process. */
+
+/* Returns a socket that leads to the service, or -1. May wait. */
+typedef int link_usher(const char *service, const struct peer *peer, struct error *err);
+/* Carries the link to that socket, which it closes. The link is freed when it returns. */
+typedef void link_relay(struct transport *link, int fd);
+
+/* Offers a service that is at the far end of a socket. The peer's greeting is answered only once
+ * `usher` has returned, so a service that is stalled or full does not look ready. */
+void link_forward(const char *service, unsigned roles, link_usher *usher, link_relay *relay);
+
+/* Accept links for the life of the process: on a listening socket, or a port of `[cluster] bind`.
+ */
+void link_serve(int listener);
 bool link_listen(int64_t port, struct error *err);
 
 /* Waits. `url` is a peer_url. A peer that is not reached is ERROR_UNAVAILABLE, and a refusal by

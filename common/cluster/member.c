@@ -8,7 +8,6 @@
 #include "common/base/table.h"
 #include "common/base/text.h"
 #include "common/cluster/link.h"
-#include "proto/cluster.pb-c.h"
 
 enum {
     SYNC_INTERVAL_MS = 2000,
@@ -24,6 +23,7 @@ static struct {
     Cube__Revocations *revocations;
     struct table revoked;
     struct error failure; /* the last that was logged */
+    void (*changed)(void *);
 } self;
 
 const char *member_scheduler_url(void)
@@ -53,6 +53,12 @@ static bool judge(const struct peer *peer, struct error *err)
            error_set(err, ERROR_FORBIDDEN, "%s has been removed from the cluster", peer->name);
 }
 
+static void announce_change(void)
+{
+    if (self.changed)
+        task_start(self.changed, NULL);
+}
+
 static void use_revocations(const Cube__Revocations *revocations)
 {
     message_free(self.revocations);
@@ -61,6 +67,7 @@ static void use_revocations(const Cube__Revocations *revocations)
     for (size_t i = 0; i < revocations->n_enrolments; i++)
         table_put(&self.revoked, revocations->enrolments[i], &self);
     link_review();
+    announce_change();
 }
 
 static void use_identity(struct identity *identity)
@@ -69,6 +76,7 @@ static void use_identity(struct identity *identity)
     self.identity = *identity;
     *identity = (struct identity){0};
     link_set_identity(&self.identity);
+    announce_change();
 }
 
 static bool load_identity(enum peer_role role, struct error *err)
@@ -218,5 +226,33 @@ bool member_follow_node(struct error *err)
         return false;
     if (joined)
         task_start(keep_following, NULL);
+    return true;
+}
+
+void member_on_change(void (*changed)(void *))
+{
+    self.changed = changed;
+}
+
+char *member_identity_text(void)
+{
+    return self.identity.own.x509 ? identity_encode(&self.identity) : xstrdup("");
+}
+
+Cube__Revocations *member_copy_revocations(void)
+{
+    return self.revocations ? message_copy(self.revocations) : NULL;
+}
+
+bool member_stand_in(const char *text, const Cube__Revocations *revocations, struct error *err)
+{
+    auto_identity struct identity identity = {0};
+    if (*text && !identity_decode(&identity, text, err))
+        return false;
+    link_set_judge(judge);
+    if (*text)
+        use_identity(&identity);
+    if (revocations)
+        use_revocations(revocations);
     return true;
 }

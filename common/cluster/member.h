@@ -4,6 +4,7 @@
 
 #include "common/cluster/settings.h"
 #include "common/rpc/client.h"
+#include "proto/cluster.pb-c.h"
 
 /* After cluster_settings_load. On a joined machine it reads HOME/cluster/ROLE. On the control
  * machine the identity stays in memory, and is issued for `name`. May wait. */
@@ -16,3 +17,11 @@ bool member_follow_node(struct error *err);
 struct rpc_client *member_scheduler(void);
 /* The scheduler's peer_url, or NULL on the control machine. */
 const char *member_scheduler_url(void);
+
+/* For a daemon that has another process accept its links. `changed` runs in a task of its own after
+ * each change to the next two. Both are on the heap: "" and NULL while there is none. */
+void member_on_change(void (*changed)(void *unused));
+char *member_identity_text(void);
+Cube__Revocations *member_copy_revocations(void);
+/* In that process: takes them up, and cuts the links of those that are revoked. */
+bool member_stand_in(const char *identity, const Cube__Revocations *revocations, struct error *err);

@@ -4,7 +4,6 @@
 #include <sys/socket.h>
 
 #include "common/base/alloc.h"
-#include "common/base/log.h"
 #include "common/config/layout.h"
 #include "common/config/paths.h"
 #include "common/loop/fiber.h"
@@ -138,7 +137,7 @@ static void serve_local(int fd, void *argument)
 }
 
 struct visit {
-    const struct service *service;
+    struct service service;
     struct peer peer;
     int fd;
 };
@@ -146,23 +145,22 @@ struct visit {
 static void run_visit(void *argument)
 {
     auto_free struct visit *visit = argument;
-    visit->service->handle(visit->fd, &visit->peer, visit->service->context);
+    visit->service.handle(visit->fd, &visit->peer, visit->service.context);
 }
 
-static void serve_remote(struct transport *link, const struct peer *peer, void *service)
+int cluster_stream_start(cluster_stream_handler *handle, const struct peer *peer, void *context,
+                         struct error *err)
 {
     int pair[2];
-    struct error err;
-    if (!make_pair(pair, &err)) {
-        log_warn("%s", err.message);
-        return;
-    }
-    task_start(run_visit, xmemdup(&(struct visit){service, *peer, pair[1]}, sizeof(struct visit)));
-    cluster_stream_relay(link, pair[0]);
+    if (!make_pair(pair, err))
+        return -1;
+    struct visit visit = {{handle, context}, *peer, pair[1]};
+    task_start(run_visit, xmemdup(&visit, sizeof(visit)));
+    return pair[0];
 }
 
-bool cluster_stream_serve(const char *name, unsigned roles, cluster_stream_handler *handle,
-                          void *context, struct error *err)
+bool cluster_stream_serve(const char *name, cluster_stream_handler *handle, void *context,
+                          struct error *err)
 {
     auto_free char *path = paths_in_home("run/%s.sock", name);
     int listener = stream_listen(path, err);
@@ -170,6 +168,5 @@ bool cluster_stream_serve(const char *name, unsigned roles, cluster_stream_handl
         return false;
     struct service *service = xmemdup(&(struct service){handle, context}, sizeof(*service));
     stream_serve(listener, serve_local, service);
-    link_offer(name, roles, serve_remote, service);
     return true;
 }

@@ -8,10 +8,13 @@
 /* Runs in a task. `fd` is its to close. */
 typedef void cluster_stream_handler(int fd, const struct peer *peer, void *context);
 
-/* Serves HOME/run/SERVICE.sock and, to other machines' daemons with one of `roles`, this daemon's
- * port. */
-bool cluster_stream_serve(const char *service, unsigned roles, cluster_stream_handler *handle,
-                          void *context, struct error *err);
+/* Serves HOME/run/SERVICE.sock. */
+bool cluster_stream_serve(const char *service, cluster_stream_handler *handle, void *context,
+                          struct error *err);
+/* Starts the handler for a peer on another machine. Returns the socket to relay its link to, or -1.
+ */
+int cluster_stream_start(cluster_stream_handler *handle, const struct peer *peer, void *context,
+                         struct error *err);
 
 /* A socket joined to the service, or -1. `where` is a peer_url or the path of its unix socket.
  * Waits. Only a task may open one to another machine; any thread may use it. */

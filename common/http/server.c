@@ -72,11 +72,16 @@ static void serve_socket(int fd, void *server)
     http_server_serve(server, transport_new(fd), NULL);
 }
 
+void http_server_accept(struct http_server *server, int listener)
+{
+    stream_serve(listener, serve_socket, server);
+}
+
 bool http_server_listen(struct http_server *server, const char *address, struct error *err)
 {
     int listener = tcp_listen(address, err);
     if (listener < 0)
         return false;
-    stream_serve(listener, serve_socket, server);
+    http_server_accept(server, listener);
     return true;
 }

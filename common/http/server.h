@@ -55,6 +55,8 @@ struct http_server *http_server_new(http_handler *handler, void *context,
 void http_server_free(struct http_server *server);
 /* Serves a TCP address (tcp.h) from now on. */
 bool http_server_listen(struct http_server *server, const char *address, struct error *err);
+/* The same for a socket that listens already. */
+void http_server_accept(struct http_server *server, int listener);
 /* Serves one connection in the calling task, until it ends, and frees it. Unless `context` is NULL
  * the handler gets it in place of the server's. */
 void http_server_serve(struct http_server *server, struct transport *transport, void *context);

@@ -2,6 +2,7 @@
 
 #include <arpa/inet.h>
 #include <fcntl.h>
+#include <sys/eventfd.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
@@ -115,7 +116,7 @@ static void serve_connection(void *argument)
 static void keep_spare(void)
 {
     if (expects_crowds && spare_fd < 0)
-        spare_fd = open("/", O_PATH | O_CLOEXEC);
+        spare_fd = eventfd(0, EFD_CLOEXEC);
 }
 
 void stream_expect_crowds(void)

@@ -20,8 +20,8 @@ enum {
 };
 
 static const char *address;
-/* The whole Authorization field that a scrape must have, or NULL. */
-static char *authorization;
+static char *authorization; /* NULL if none is needed */
+static metrics_reader *read_text;
 
 static bool read_port(const char *text, int64_t *port)
 {
@@ -66,6 +66,29 @@ static bool load_token(struct error *err)
     return true;
 }
 
+const char *metrics_authorization(void)
+{
+    return authorization ? authorization : "";
+}
+
+void metrics_set_authorization(const char *field)
+{
+    free(authorization);
+    authorization = *field ? xstrdup(field) : NULL;
+}
+
+char *metrics_text(size_t *size, struct error *err)
+{
+    auto_free char *text = NULL;
+    FILE *out = open_memstream(&text, size);
+    if (out)
+        metrics_write(out);
+    if (out && fclose(out) == 0)
+        return take_pointer(&text);
+    error_format_errno(err, "write the metrics");
+    return NULL;
+}
+
 static bool scrape(struct http_exchange *exchange, void *context, struct error *err)
 {
     (void)context;
@@ -73,15 +96,9 @@ static bool scrape(struct http_exchange *exchange, void *context, struct error *
     if (authorization && !(given && text_equal_secret(given, authorization)))
         return error_set(err, ERROR_UNAUTHENTICATED,
                          "give the content of " TOKEN_FILE " as a bearer token");
-    auto_free char *text = NULL;
     size_t size;
-    FILE *out = open_memstream(&text, &size);
-    if (!out)
-        return error_from_errno(err, "write the metrics");
-    metrics_write(out);
-    if (fclose(out) != 0)
-        return error_from_errno(err, "write the metrics");
-    return http_reply(exchange, 200, "text/plain; version=0.0.4", text, size, err);
+    auto_free char *text = read_text(&size, err);
+    return text && http_reply(exchange, 200, "text/plain; version=0.0.4", text, size, err);
 }
 
 static bool serve(struct http_exchange *exchange, void *context, struct error *err)
@@ -90,15 +107,24 @@ static bool serve(struct http_exchange *exchange, void *context, struct error *e
     return http_dispatch(exchange, &route, 1, context, err);
 }
 
-bool metrics_start(enum metrics_source source, struct error *err)
+void metrics_serve(int listener, metrics_reader *reader)
+{
+    read_text = reader;
+    const struct http_limits limits = {.connections = CONNECTIONS_MAX};
+    http_server_accept(http_server_new(serve, NULL, &limits), listener);
+}
+
+char *metrics_address(enum metrics_source source)
 {
     int64_t port;
     if (text_equal(address, OFF) || !read_port(address, &port))
-        return true;
-    auto_free char *own = xasprintf("%.*s:%d", (int)(strrchr(address, ':') - address), address,
-                                    (int)port + (int)source);
-    static struct http_server *server;
-    server = http_server_new(serve, NULL, &(struct http_limits){.connections = CONNECTIONS_MAX});
+        return NULL;
+    return xasprintf("%.*s:%d", (int)(strrchr(address, ':') - address), address,
+                     (int)port + (int)source);
+}
+
+bool metrics_prepare(enum metrics_source source, struct error *err)
+{
     host_watch_process();
     if (source == METRICS_API || source == METRICS_PROXY)
         host_watch_certificate();
@@ -106,6 +132,17 @@ bool metrics_start(enum metrics_source source, struct error *err)
         host_watch_disk(source == METRICS_SCHEDULER ? "scheduler"
                         : source == METRICS_NODELET ? "node"
                                                     : "vswitch");
-    return (load_token(err) && http_server_listen(server, own, err)) ||
-           error_prefix(err, "serve metrics");
+    return load_token(err);
+}
+
+bool metrics_start(enum metrics_source source, struct error *err)
+{
+    auto_free char *own = metrics_address(source);
+    if (!own)
+        return true;
+    int listener = metrics_prepare(source, err) ? tcp_listen(own, err) : -1;
+    if (listener < 0)
+        return error_prefix(err, "serve metrics");
+    metrics_serve(listener, metrics_text);
+    return true;
 }

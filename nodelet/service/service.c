@@ -6,6 +6,7 @@
 #include "common/channel/tunnel.h"
 #include "common/config/layout.h"
 #include "nodelet/checkpoint/checkpoint.h"
+#include "nodelet/door/links.h"
 #include "nodelet/sandbox/lifecycle.h"
 #include "nodelet/sandbox/monitor.h"
 #include "nodelet/service/report.h"
@@ -182,7 +183,7 @@ static void serve_tunnel(int fd, void *context)
 
 bool service_listen_tunnel(struct error *err)
 {
-    tunnel_offer(dial);
+    links_door_offer_tunnel(dial);
     auto_free char *path = report_tunnel_path();
     int listener = stream_listen(path, err);
     if (listener >= 0)

@@ -8,6 +8,7 @@
 #include "common/cluster/stream.h"
 #include "common/config/layout.h"
 #include "common/config/paths.h"
+#include "nodelet/door/links.h"
 #include "nodelet/volume/files.h"
 #include "nodelet/volume/image.h"
 
@@ -155,7 +156,8 @@ bool volumes_start(struct rpc_server *server, struct error *err)
     static const struct rpc_method methods[] = {
         {"Create", create}, {"Delete", destroy}, {"Locate", locate}};
     volume_images_unmount();
-    if (!cluster_stream_serve("volumes", PEER_GATEWAY, serve_content, NULL, err))
+    links_door_offer(DOOR_VOLUMES, serve_content, NULL);
+    if (!cluster_stream_serve("volumes", serve_content, NULL, err))
         return false;
     rpc_server_add(server, &cube__node_volumes__descriptor, methods, ARRAY_SIZE(methods), NULL);
     return true;

@@ -1,10 +1,8 @@
 """Each daemon, when it may open no more files."""
 
 import contextlib
-import itertools
 import os
 import socket
-import subprocess
 import time
 from pathlib import Path
 
@@ -12,7 +10,8 @@ import httpx
 import pytest
 from harness import Api, scaled, wait_until
 from harness.cluster import PROGRAMS
-from harness.doors import Door, descriptors, serving_sandbox
+from harness.doors import Door, serving_sandbox
+from harness.shortage import short_of_descriptors
 
 pytestmark = pytest.mark.on_host
 
@@ -28,26 +27,6 @@ def cluster(new_module_cluster):
 def box(cluster):
     with serving_sandbox() as made:
         yield made
-
-
-def set_limit(pid, limit):
-    """As the daemon's own user, which needs no capability."""
-    rows = dict(row.split(":", 1) for row in Path(f"/proc/{pid}/status").read_text().splitlines())
-    user, group = (int(rows[name].split()[0]) for name in ("Uid", "Gid"))
-    command = ["prlimit", f"--pid={pid}", f"--nofile={limit}:"]
-    subprocess.run(command, user=user, group=group, check=True)
-
-
-@contextlib.contextmanager
-def short_of_descriptors(pid, left=0):
-    usual = Path(f"/proc/{pid}/limits").read_text().split("Max open files")[1].split()[0]
-    used = descriptors(pid)
-    free = (number for number in itertools.count() if number not in used)
-    set_limit(pid, next(itertools.islice(free, left, None)))
-    try:
-        yield
-    finally:
-        set_limit(pid, usual)
 
 
 def cpu_seconds(pid):

@@ -8,15 +8,23 @@ import socket
 import uuid
 from pathlib import Path
 
+import httpx
 import pytest
 from e2b import Sandbox, Volume
 from harness import PROGRAMS, images, scaled, wait_until
+from harness.link import Link, Refused
+from harness.machines import NODE_PORT
+from harness.shortage import short_of_descriptors
 from harness.templates import Templates
 
 pytestmark = pytest.mark.on_host
 
 CAP_NET_BIND_SERVICE = 1 << 10
 SWITCH_PORTS = {61053, 61080}
+METRICS_PORT, NODE_METRICS_PORT = 9570, 9573
+TOKEN = "a-token-of-some-length"
+DOORS = {"node-door": NODE_PORT, "metrics-door": NODE_METRICS_PORT}
+LISTENING = "0A"
 
 
 class Process:
@@ -48,17 +56,36 @@ class Process:
             for thread in self._threads
         )
 
-    def ports(self):
-        """Those of its TCP and UDP sockets."""
+    def files(self):
         held = set()
         for fd in self.folder.glob("fd/*"):
             with contextlib.suppress(FileNotFoundError):
                 held.add(os.readlink(fd))
-        return {
-            int(columns[1].rpartition(":")[2], 16)
-            for table in Path("/proc/net").glob("[tu][cd]p*")
+        return held
+
+    def _sockets(self, tables):
+        """Those of its network namespace: the local port, whether it listens, and its file."""
+        return [
+            (
+                int(columns[1].rpartition(":")[2], 16),
+                columns[3] == LISTENING,
+                f"socket:[{columns[9]}]",
+            )
+            for table in self.folder.glob(f"net/{tables}")
             for columns in map(str.split, table.read_text().splitlines()[1:])
-            if f"socket:[{columns[9]}]" in held
+        ]
+
+    def ports(self):
+        """Those of its TCP and UDP sockets."""
+        held = self.files()
+        return {port for port, _, file in self._sockets("[tu][cd]p*") if file in held}
+
+    def served(self):
+        """The TCP sockets on which it listens, or that were accepted, as (port, listens)."""
+        held, sockets = self.files(), self._sockets("tcp*")
+        doors = {port for port, listens, _ in sockets if listens}
+        return {
+            (port, listens) for port, listens, file in sockets if port in doors and file in held
         }
 
 
@@ -152,3 +179,132 @@ def test_the_switch_and_its_root_helper_end_together(new_cluster, victim):
     cluster.up()
     assert child_of(cluster, "vswitch", "vswitch-root")
     assert "no network" not in cluster.log("vswitch")
+
+
+@pytest.fixture(scope="module")
+def site(new_module_machines):
+    """Node `a` has joined, and serves metrics to the network. Certificates are soon renewed."""
+    machines = new_module_machines(
+        CUBE_METRICS_LISTEN=f"127.0.0.1:{METRICS_PORT}", CUBE_CLUSTER_CERTIFICATE_SECONDS=scaled(20)
+    )
+    node = machines.blank("a", CUBE_METRICS_LISTEN=f"0.0.0.0:{METRICS_PORT}")
+    (node.home / "metrics.token").write_text(TOKEN)
+    node.join(machines.token(), "--name", "a")
+    return machines
+
+
+def link_to(node, **options):
+    """The node's own certificate opens a link, though it allows no call."""
+    return Link(node.address, NODE_PORT, node.identity("node"), **options)
+
+
+def scrape(node, client=httpx):
+    url = f"http://{node.address}:{NODE_METRICS_PORT}/metrics"
+    return client.get(url, headers={"Authorization": f"Bearer {TOKEN}"}, timeout=scaled(60))
+
+
+def is_serving(node):
+    with contextlib.suppress(OSError, httpx.TransportError, Refused), link_to(node):
+        return "cube_nodelet_sandboxes" in scrape(node).text
+    return False
+
+
+def test_no_root_process_listens_or_holds_an_accepted_connection(site):
+    node = site["a"]
+    sandbox_id = site.api.create(nodeLabels={"name": "a"})
+    box = Sandbox.connect(sandbox_id, request_timeout=scaled(120), **site.control.urls)
+    command = box.commands.run("sleep 999", background=True, timeout=0)
+    networks = {os.stat(f"/run/netns/{one.namespace}").st_ino for one in (site.control, node)}
+    served = {}
+    with link_to(node), httpx.Client(verify=False) as scraper:
+        assert scrape(node, scraper).is_success
+        for process in processes():
+            with contextlib.suppress(OSError):
+                if (process.folder / "ns/net").stat().st_ino in networks:
+                    served[process.pid] = (process, process.is_privileged(), process.served())
+    command.disconnect()
+    box.kill()
+
+    assert not [row for row in served.values() if row[1] and row[2]]
+    for machine in site.control, node:
+        assert served[machine.pid("nodelet")][1]
+        for name, port in DOORS.items():
+            door, _, sockets = served[child_of(machine, "nodelet", name).pid]
+            assert (port, True) in sockets and (machine is not node or (port, False) in sockets)
+            assert door.has("Seccomp", "2") and door.has("NoNewPrivs", "1")
+            assert door.has("CapPrm", "0" * 16)
+            paths = {file for file in door.files() if file.startswith("/")}
+            assert paths == {"/dev/null", str(machine.home / "log/cube-nodelet.log")}
+            assert "CUBE_HOME" not in (door.folder / "environ").read_text()
+
+
+@pytest.mark.parametrize("name", DOORS)
+def test_a_door_that_dies_is_replaced(site, name):
+    node = site["a"]
+    nodelet, door = node.pid("nodelet"), child_of(node, "nodelet", name)
+    os.kill(door.pid, signal.SIGKILL)
+    wait_until(lambda: f"the {name} ended with status 137" in node.log("nodelet"))
+    wait_until(lambda: is_serving(node))
+    assert child_of(node, "nodelet", name).pid != door.pid and node.pid("nodelet") == nodelet
+    assert httpx.get(f"http://{node.address}:{NODE_METRICS_PORT}/metrics").status_code == 401
+
+
+@pytest.mark.parametrize(
+    "number", [signal.SIGKILL, pytest.param(signal.SIGTERM, marks=pytest.mark.slow)]
+)
+def test_even_a_stopped_door_ends_with_the_nodelet(site, number):
+    node = site["a"]
+    doors = {child_of(node, "nodelet", name).pid for name in DOORS}
+    for pid in doors:
+        os.kill(pid, signal.SIGSTOP)
+    node.kill("nodelet", number)
+    wait_until(lambda: not doors & {process.pid for process in processes()}, "the doors to end")
+    node.up()
+    assert is_serving(node)
+
+
+@pytest.mark.parametrize("short", ["nodelet", *DOORS])
+def test_with_no_descriptors_on_either_side_a_door_sheds_load_and_recovers(site, short):
+    node = site["a"]
+    pids = {name: child_of(node, "nodelet", name).pid for name in DOORS}
+
+    def is_shed():
+        """An earlier connection may yet close and leave a descriptor free, so it holds its own."""
+        try:
+            if short == "metrics-door":
+                scrape(node, held.enter_context(httpx.Client(verify=False)))
+            else:
+                held.enter_context(link_to(node))
+        except (OSError, httpx.TransportError, Refused) as failure:
+            return not isinstance(failure, TimeoutError | httpx.TimeoutException)
+        return False
+
+    with (
+        short_of_descriptors(pids.get(short) or node.pid("nodelet")),
+        contextlib.ExitStack() as held,
+    ):
+        # The first refusal uses up the descriptor that is kept for refusing.
+        assert wait_until(is_shed) and wait_until(is_shed)
+    wait_until(lambda: is_serving(node))
+    assert pids == {name: child_of(node, "nodelet", name).pid for name in DOORS}
+
+
+def test_a_door_does_not_answer_for_a_nodelet_that_stands_still(site):
+    os.kill(site["a"].pid("nodelet"), signal.SIGSTOP)
+    try:
+        with pytest.raises(TimeoutError):
+            link_to(site["a"], timeout=0.5)
+    finally:
+        os.kill(site["a"].pid("nodelet"), signal.SIGCONT)
+    assert is_serving(site["a"])
+
+
+@pytest.mark.slow
+def test_a_door_takes_up_a_renewed_certificate(site):
+    def shown():
+        with link_to(site["a"]) as link:
+            return link.socket.getpeercert(binary_form=True)
+
+    door, first = child_of(site["a"], "nodelet", "node-door"), shown()
+    wait_until(lambda: shown() != first, "a new certificate", interval=0.5)
+    assert child_of(site["a"], "nodelet", "node-door").pid == door.pid

@@ -49,12 +49,14 @@ class Refused(Exception):
 class Link:
     """A connection to one service. `identity` is a PEM file with a key and a certificate."""
 
-    def __init__(self, address, port, identity, service="rpc"):
+    def __init__(self, address, port, identity, service="rpc", timeout=60):
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
         if identity:
             context.load_cert_chain(identity)
-        self.socket = context.wrap_socket(socket.create_connection((address, port), scaled(60)))
+        self.socket = context.wrap_socket(
+            socket.create_connection((address, port), scaled(timeout))
+        )
         try:
             self._body_of(self.exchange({1: 1, 2: service}))
         except BaseException:

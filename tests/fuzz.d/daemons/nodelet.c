@@ -3,10 +3,10 @@
 #include <sys/eventfd.h>
 
 #include "common/base/file.h"
-#include "common/channel/tunnel.h"
 #include "common/config/paths.h"
 #include "common/loop/process.h"
 #include "nodelet/backend/backend.h"
+#include "nodelet/door/links.h"
 #include "nodelet/machine/cgroup.h"
 #include "proto/cluster.pb-c.h"
 #include "tests/fuzz.d/daemon/rig.h"
@@ -51,7 +51,8 @@ static void keep_dialer(tunnel_dialer *dialer)
 {
     dial = dialer;
 }
-REPLACE(tunnel_offer, keep_dialer);
+REPLACE(links_door_offer_tunnel, keep_dialer);
+REPLACE_WITH(links_door_open, true);
 
 static void dial_in_vain(void *unused)
 {

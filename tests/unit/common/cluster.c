@@ -142,10 +142,19 @@ static bool write_zeros(int fd, size_t size)
     return stream_write(fd, zeros, size, PATIENCE_MS, NULL);
 }
 
+static cluster_stream_handler *handler;
+
+static int start_handler(const char *service, const struct peer *peer, struct error *err)
+{
+    (void)service;
+    return cluster_stream_start(handler, peer, NULL, err);
+}
+
 static int connect_to(cluster_stream_handler *handle)
 {
     struct error err = {0};
-    cr_assert(cluster_stream_serve("test", PEER_NODE, handle, NULL, &err), "%s", err.message);
+    handler = handle;
+    link_forward("test", PEER_NODE, start_handler, cluster_stream_relay);
     int fd = cluster_stream_open("tls://node.self@" ADDRESS, "test", PATIENCE_MS, &err);
     cr_assert_geq(fd, 0, "%s", err.message);
     return fd;
