@@ -19,6 +19,7 @@
 enum {
     LINKS_MAX = 40,
     COPY_STEP = 1 << 30,
+    WRITE_OUT_STEP = 4 << 20,
     XATTR_NAMES_MAX = 16 << 10
 };
 
@@ -109,8 +110,19 @@ bool staging_begin(struct staging *staging, const char *path, const struct accou
 
 bool staging_write(struct staging *staging, const void *data, size_t size, struct error *err)
 {
-    return check_room(staging, err) && (file_write_all(staging->fd, data, size) ||
-                                        path_error(err, "write", staging->destination));
+    if (!check_room(staging, err))
+        return false;
+    if (!file_write_all(staging->fd, data, size))
+        return path_error(err, "write", staging->destination);
+    /* This starts the writing out, beside the arrival of the rest. sync_file_range does nothing on
+     * an overlay. */
+    staging->unsent += (off_t)size;
+    if (staging->sparse && staging->unsent >= WRITE_OUT_STEP) {
+        posix_fadvise(staging->fd, staging->sent, staging->unsent, POSIX_FADV_DONTNEED);
+        staging->sent += staging->unsent;
+        staging->unsent = 0;
+    }
+    return true;
 }
 
 static bool copy_content(int to, int from)

@@ -2,6 +2,8 @@
  * only when it is whole, so a failed write leaves the old file as it was. All of it blocks. */
 #pragma once
 
+#include <sys/types.h>
+
 #include "common/base/json.h"
 #include "guest/agent/system/account.h"
 
@@ -11,6 +13,7 @@ struct staging {
     char *temporary;   /* NULL if the destination is written in place, as in /proc and /dev */
     bool keep_inode;
     bool sparse; /* see sparse.h: the caller ends its request with sparse_write_out */
+    off_t sent, unsent;
 };
 
 #define STAGING_INIT ((struct staging){.fd = -1})
