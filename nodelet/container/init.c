@@ -13,7 +13,6 @@
 #include <sys/syscall.h>
 
 #include "common/base/alloc.h"
-#include "common/base/file.h"
 #include "common/base/text.h"
 #include "nodelet/container/mounts.h"
 
@@ -54,17 +53,9 @@ static bool raise_loopback(struct error *err)
 
 bool init_apply_settings(const json_t *spec, struct error *err)
 {
-    const char *hostname = json_get_text(spec, "hostname"), *key;
+    const char *hostname = json_get_text(spec, "hostname");
     if (unshare(CLONE_NEWCGROUP) < 0 || sethostname(hostname, strlen(hostname)) < 0)
         return error_from_errno(err, "set the host name");
-    json_t *value;
-    json_object_foreach (json_object_get(json_object_get(spec, "linux"), "sysctl"), key, value) {
-        auto_free char *path = xasprintf("/proc/sys/%s", key);
-        for (char *dot = path; (dot = strchr(dot, '.'));)
-            *dot = '/';
-        if (!file_write_setting(path, json_string_value(value), err))
-            return false;
-    }
     return raise_loopback(err);
 }
 

@@ -130,6 +130,22 @@ static bool cover_each(const json_t *paths, bool (*cover)(const char *path), str
     return true;
 }
 
+/* Through the container's own /proc. In the host's, every namespace's "net/ipv4" would be in one
+ * hash chain, which each start would then have to walk. */
+static bool set_sysctls(json_t *sysctls, struct error *err)
+{
+    const char *key;
+    json_t *value;
+    json_object_foreach (sysctls, key, value) {
+        auto_free char *path = xasprintf("proc/sys/%s", key);
+        for (char *dot = path; (dot = strchr(dot, '.'));)
+            *dot = '/';
+        if (!file_write_setting(path, json_string_value(value), err))
+            return false;
+    }
+    return true;
+}
+
 bool mounts_enter(const json_t *spec, uint32_t memory_mb, struct error *err)
 {
     if (chdir(SPEC_STAGE "/root") < 0)
@@ -139,7 +155,8 @@ bool mounts_enter(const json_t *spec, uint32_t memory_mb, struct error *err)
         if (!mount_listed(json_array_get(entries, i), memory_mb, err))
             return false;
     const json_t *walls = json_object_get(spec, "linux");
-    if (!fill_dev(err) || !cover_each(json_object_get(walls, "maskedPaths"), mask, err) ||
+    if (!set_sysctls(json_object_get(walls, "sysctl"), err) || !fill_dev(err) ||
+        !cover_each(json_object_get(walls, "maskedPaths"), mask, err) ||
         !cover_each(json_object_get(walls, "readonlyPaths"), protect, err))
         return false;
     if (syscall(SYS_pivot_root, ".", ".") < 0 || umount2(".", MNT_DETACH) < 0 || chdir("/") < 0)

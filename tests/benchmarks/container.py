@@ -29,6 +29,7 @@ SUSTAINED = 100
 FEW, CROWD = 20, 2000
 IDLE_SECONDS = 60  # the node measures an idle sandbox in full once in this time
 LOOP_CTL_REMOVE = 0x4C81
+HELPER = "vswitch-root"  # the one lasting process beside the daemons
 METRICS_PORT = 9570
 ON_A_TIMER = {"Heartbeat", "Changes", "AddAudit", "Authenticate"}
 EVENTS = [("system calls", ""), ("page faults", ""), ("CPU time", "ms")]
@@ -216,7 +217,7 @@ def calls_served(node):
 def count_start(node):
     """EVENTS in every process of the cluster, and the round trips between those: each call, and
     each new connection, which carries one request to the nodelet or the agent."""
-    processes = subprocess.check_output(["pgrep", "-d,", "^cube-"], text=True).strip()
+    processes = subprocess.check_output(["pgrep", "-d,", f"^cube-|{HELPER}"], text=True).strip()
     calls = calls_served(node)
     (*counts, connects), output = count_events("-p", processes, "--", *node.client())
     calls = calls_served(node) - calls
@@ -306,6 +307,7 @@ def idle_percent(node):
     agents = subprocess.check_output(["pgrep", "-x", "cube-agent"], text=True).split()
     assert len(agents) == CROWD
     groups = {"the sandboxes": agents} | {program: [node.pid(program)] for program in PROGRAMS}
+    groups[HELPER] = subprocess.check_output(["pgrep", "-x", HELPER], text=True).split()
     before = {name: (cpu_seconds(pids), time.monotonic()) for name, pids in groups.items()}
     time.sleep(IDLE_SECONDS)
     return {
@@ -352,8 +354,9 @@ def density():
         began = time.perf_counter()
         live += node.start(clients=4, rounds=(CROWD - FEW) // 4)
         rate = (CROWD - FEW) / (time.perf_counter() - began)
-        many, peer_many = sample()
+        filling, _ = sample()
         idle = idle_percent(node)
+        many, peer_many = sample()
         memory = memory_mib(node)
         answered = sum(answers(node, start) for start in live)
         # Ending them all at once would stall the host's other work.
@@ -365,6 +368,11 @@ def density():
     return [
         Row("live sandboxes that answer a command", answered, None, "", "all", answered == CROWD),
         *summary(f"start with {CROWD} live / with {FEW}", many, few, at_most=1.5),
+        Row(
+            "the same straight after the fill: median",
+            *map(statistics.median, (filling, few)),
+            "ms",
+        ),
         Row("crun run at those two times: median", *peers, "ms"),
         Row("starts a second on the way there, 4 at a time", rate, None, "1/s"),
         Row("memory charged to an idle sandbox", memory, None, "MiB"),

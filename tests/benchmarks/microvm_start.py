@@ -16,7 +16,7 @@ from harness.cluster import PROGRAMS, ROOT
 from benchmarks import Row, _firecracker, benchmark
 from benchmarks._microvm import Node
 from benchmarks._qemu import Qemu
-from benchmarks.container import summary
+from benchmarks.container import HELPER, summary
 
 IN_LAB = bool(os.environ.get("CUBE_LAB"))
 ROUNDS, BOOTS, SDK_ROUNDS = (15, 5, 5) if IN_LAB else (100, 100, 10)
@@ -106,7 +106,8 @@ def count_events(node):
     known = [
         e for e in EVENTS if ":" not in e or (tracing / "events" / e.replace(":", "/")).exists()
     ]
-    daemons = ",".join(str(node.pid(program)) for program in PROGRAMS)
+    helper = subprocess.check_output(["pgrep", "-x", HELPER], text=True).split()
+    daemons = ",".join([*(str(node.pid(program)) for program in PROGRAMS), *helper])
     with tempfile.NamedTemporaryFile("r") as report:
         perf = ["perf", "stat", "-x,", "-o", report.name, "-e", ",".join(known), "-p", daemons]
         starts = subprocess.check_output([*perf, "--", *node.client(rounds=COUNTED)], text=True)

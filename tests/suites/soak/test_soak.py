@@ -126,13 +126,15 @@ def test_memory_and_descriptors_stay_level(new_cluster, capsys):
         with capsys.disabled():
             print(f"\n{done} in {time.monotonic() - began:.0f} s:", ", ".join(each), end="")
 
-    assert cluster.api("GET", "/v2/sandboxes").json() == []
+    def more_descriptors():
+        return {name: n for name, n in read(descriptors).items() if n > counts[0][name]}
+
+    with Client(cluster) as client:
+        assert client.call("GET", "/v2/sandboxes") == []
+    # Idle connections are kept for a while.
+    with contextlib.suppress(AssertionError):
+        wait_until(lambda: not more_descriptors(), timeout=180)
+    assert not more_descriptors(), f"at first there were {counts[0]}"
     earlier, later = sizes[: READINGS // 2], sizes[READINGS // 2 :]
     growth = {n: max(s[n] for s in later) - max(s[n] for s in earlier) for n in processes}
     assert max(growth.values()) <= GROWTH_KIB, growth
-    # Idle connections are kept for a while.
-    wait_until(
-        lambda: all(count <= counts[0][name] for name, count in read(descriptors).items()),
-        f"descriptors to fall to {counts[0]}",
-        timeout=180,
-    )
