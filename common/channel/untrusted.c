@@ -54,11 +54,8 @@ void *untrusted_read(int fd, const ProtobufCMessageDescriptor *type, size_t max_
     if (!read_in_turns(fd, &length, sizeof(length), deadline, err))
         return NULL;
     size_t size = ntohl(length);
-    if (size > max_size) {
-        error_format(err, ERROR_TOO_LARGE, "a %s of %zu bytes is over the limit of %zu",
-                     type->short_name, size, max_size);
+    if (!stream_message_fits(type, size, max_size, err))
         return NULL;
-    }
     auto_free uint8_t *data = xmalloc(size);
     /* Most have come whole, and need no second turn. */
     ssize_t ready = size ? read(fd, data, size) : 0;

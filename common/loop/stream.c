@@ -252,6 +252,14 @@ bool stream_write_message(int fd, const void *message, int64_t timeout_ms, struc
     return stream_write(fd, frame, sizeof(length) + size, timeout_ms, err);
 }
 
+bool stream_message_fits(const ProtobufCMessageDescriptor *type, size_t size, size_t max_size,
+                         struct error *err)
+{
+    return size <= max_size ||
+           error_set(err, ERROR_TOO_LARGE, "a %s of %zu bytes is over the limit of %zu",
+                     type->short_name, size, max_size);
+}
+
 void *stream_read_message(int fd, const ProtobufCMessageDescriptor *type, size_t max_size,
                           int64_t timeout_ms, struct error *err)
 {
@@ -260,11 +268,8 @@ void *stream_read_message(int fd, const ProtobufCMessageDescriptor *type, size_t
     if (!stream_read(fd, &length, sizeof(length), timeout_ms, err))
         return NULL;
     size_t size = ntohl(length);
-    if (size > max_size) {
-        error_format(err, ERROR_TOO_LARGE, "a %s of %zu bytes is over the limit of %zu",
-                     type->short_name, size, max_size);
+    if (!stream_message_fits(type, size, max_size, err))
         return NULL;
-    }
     auto_free uint8_t *data = xmalloc(size);
     if (!stream_read(fd, data, size, deadline_left(deadline), err))
         return NULL;

@@ -32,6 +32,9 @@ bool stream_write(int fd, const void *data, size_t size, int64_t timeout_ms, str
 bool stream_write_message(int fd, const void *message, int64_t timeout_ms, struct error *err);
 void *stream_read_message(int fd, const ProtobufCMessageDescriptor *type, size_t max_size,
                           int64_t timeout_ms, struct error *err);
+/* Its check of the length, for readers of their own. */
+bool stream_message_fits(const ProtobufCMessageDescriptor *type, size_t size, size_t max_size,
+                         struct error *err);
 
 enum {
     STREAM_FDS_MAX = 64
