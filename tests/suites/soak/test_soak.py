@@ -17,6 +17,8 @@ SANDBOXES = int(os.environ.get("CUBE_SOAK_SANDBOXES", 50_000))
 CLIENTS, READINGS = 8, 10
 # Over 25,000 sandboxes this is 21 bytes each, and malloc's smallest block has 32.
 GROWTH_KIB = 512
+# Daemons remember replies for a minute, so a machine that speeds up holds that much more.
+KIB_FOR_ONE_MORE_A_SECOND = 60
 
 
 class Client(contextlib.ExitStack):
@@ -99,6 +101,11 @@ def descriptors(folder):
     return len(os.listdir(folder / "fd"))
 
 
+def rise(readings):
+    """From the first half's peak to the second's."""
+    return max(readings[READINGS // 2 :]) - max(readings[: READINGS // 2])
+
+
 @pytest.mark.timeout(6 * 3600)
 @pytest.mark.on_host
 def test_memory_and_descriptors_stay_level(new_cluster, capsys):
@@ -114,11 +121,13 @@ def test_memory_and_descriptors_stay_level(new_cluster, capsys):
         return {name: measure(folder) for name, folder in processes.items()}
 
     began, step = time.monotonic(), SANDBOXES // READINGS
-    sizes, counts = [], []
+    sizes, counts, rates = [], [], []
     for done in range(step, SANDBOXES + 1, step):
         shares = [range(done - step + first, done, CLIENTS) for first in range(CLIENTS)]
+        step_began = time.monotonic()
         with ThreadPoolExecutor(CLIENTS) as clients:
             list(clients.map(work, shares))
+        rates.append(step / (time.monotonic() - step_began))
         wait_until(lambda: not os.listdir(cluster.home / "node/machines"), "every machine to go")
         sizes.append(read(memory_kib))
         counts.append(read(descriptors))
@@ -135,6 +144,6 @@ def test_memory_and_descriptors_stay_level(new_cluster, capsys):
     with contextlib.suppress(AssertionError):
         wait_until(lambda: not more_descriptors(), timeout=180)
     assert not more_descriptors(), f"at first there were {counts[0]}"
-    earlier, later = sizes[: READINGS // 2], sizes[READINGS // 2 :]
-    growth = {n: max(s[n] for s in later) - max(s[n] for s in earlier) for n in processes}
-    assert max(growth.values()) <= GROWTH_KIB, growth
+    growth = {name: rise([size[name] for size in sizes]) for name in processes}
+    allowed = GROWTH_KIB + KIB_FOR_ONE_MORE_A_SECOND * max(rise(rates), 0)
+    assert max(growth.values()) <= allowed, growth
