@@ -169,9 +169,13 @@ def summary(name, ours, peer, at_most=None):
     ]
 
 
-def rested(system, count=1):
-    """A sample that does not pay for the other system's, whose namespaces the kernel clears later."""
+def rest(count=1):
+    """So that a sample does not pay for the other system's, whose namespaces are cleared later."""
     time.sleep(0.1 + 0.01 * count)
+
+
+def rested(system, count=1):
+    rest(count)
     return system.sample(count)
 
 
@@ -343,7 +347,10 @@ def density():
     with loop_devices_removed(), Node(0, **settings) as node, crun() as peer:
 
         def sample():
-            pairs = [(*node.start(), *peer.sample()) for _ in range(ROUNDS // 2)]
+            pairs = []
+            for _ in range(ROUNDS):
+                rest()
+                pairs.append((*node.start(), *rested(peer)))
             for start, _ in pairs:
                 node.api("DELETE", f"/sandboxes/{start.sandbox_id}").raise_for_status()
             node.settle(len(live))
