@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import re
 import socket
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +10,7 @@ from pathlib import Path
 import pytest
 from e2b import Sandbox
 from harness import Api, scaled, wait_until
+from harness.doors import descriptors
 from harness.liar import LIES, MIB, Liar, silence
 
 pytestmark = [
@@ -43,10 +43,6 @@ def peak_memory(pid):
     return int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) * 1024
 
 
-def descriptors(pid):
-    return len(os.listdir(f"/proc/{pid}/fd"))
-
-
 def visit(cluster, sandbox_id):
     """Asks for a page of the sandbox, and leaves the reply unread."""
     visitor = socket.create_connection(("127.0.0.1", cluster.port + 1), timeout=scaled(60))
@@ -64,7 +60,7 @@ def head_so_far(visitor):
 @pytest.mark.parametrize("lie", LIES, ids=lambda lie: lie.__name__)
 def test_a_lying_agent_harms_nobody_else_and_can_be_killed(cluster, api, bystander, lie):
     pids = [cluster.pid(name) for name in DAEMONS]
-    before = {pid: (peak_memory(pid), descriptors(pid)) for pid in pids}
+    before = {pid: (peak_memory(pid), len(descriptors(pid))) for pid in pids}
     sandbox_id = api.create()
     with Liar(cluster, sandbox_id, lie) as liar:
         with ThreadPoolExecutor() as pool, contextlib.ExitStack() as stack:
@@ -80,7 +76,7 @@ def test_a_lying_agent_harms_nobody_else_and_can_be_killed(cluster, api, bystand
     assert [cluster.pid(name) for name in DAEMONS] == pids
     assert all(peak_memory(pid) < before[pid][0] + 32 * MIB for pid in pids)
     wait_until(
-        lambda: all(descriptors(pid) < before[pid][1] + VISITS // 2 for pid in pids),
+        lambda: all(len(descriptors(pid)) < before[pid][1] + VISITS // 2 for pid in pids),
         "the liar's connections to be closed",
     )
     for name in DAEMONS:

@@ -10,7 +10,6 @@ import subprocess
 import sys
 import uuid
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import h2.connection
 import h2.errors
@@ -19,6 +18,7 @@ import httpx
 import pytest
 from e2b import Sandbox
 from harness import scaled, wait_until
+from harness.doors import resident_mib
 from harness.serving import start_server
 from websockets.sync.client import connect
 
@@ -156,10 +156,6 @@ def test_a_server_that_breaks_off_is_not_passed_off_as_whole(client):
 def test_a_server_that_speaks_no_http_is_a_502(client):
     reply = client.get("/garbage")
     assert reply.status_code == 502 and f"port {PORT}" in reply.json()["message"]
-
-
-def resident_mib(pid):
-    return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) >> 8
 
 
 @pytest.mark.on_host
