@@ -5,7 +5,6 @@ import contextlib
 import http.client
 import json
 import os
-import re
 import struct
 import subprocess
 from pathlib import Path
@@ -34,11 +33,6 @@ class Node(container.Node):
                 is_vmm = (process / "comm").read_text() == "cube-vmm\n"
                 if is_vmm and os.readlink(process / "fd/1").startswith(f"{self.home}/node/"):
                     yield process.name
-
-
-def status_bytes(pid, *fields):
-    status = Path(f"/proc/{pid}/status").read_text()
-    return sum(map(int, re.findall(rf"(?:{'|'.join(fields)}):\s+(\d+)", status))) * 1024
 
 
 class Client:

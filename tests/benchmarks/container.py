@@ -20,6 +20,7 @@ from typing import NamedTuple
 import httpx
 from harness import Cluster, wait_until
 from harness.cluster import PROGRAMS, ROOT
+from harness.usage import cpu_seconds
 
 from . import Row, benchmark
 
@@ -301,18 +302,13 @@ def loop_devices_removed():
             workers.map(remove, sorted(loop_numbers() - before, reverse=True))
 
 
-def cpu_seconds(pids):
-    """By each process's CPU clock, as clock_getcpuclockid names it. That counts ended threads too."""
-    return sum(time.clock_gettime(~int(pid) << 3 | 2) for pid in pids)
-
-
 def idle_percent(node):
     """Of a core: for each daemon, and for the sandboxes, in each of which the agent is all."""
     agents = subprocess.check_output(["pgrep", "-x", "cube-agent"], text=True).split()
     assert len(agents) == CROWD
     groups = {"the sandboxes": agents} | {program: [node.pid(program)] for program in PROGRAMS}
     groups[HELPER] = subprocess.check_output(["pgrep", "-x", HELPER], text=True).split()
-    before = {name: (cpu_seconds(pids), time.monotonic()) for name, pids in groups.items()}
+    before = {name: (cpu_seconds(*pids), time.monotonic()) for name, pids in groups.items()}
     time.sleep(IDLE_SECONDS)
     return {
         name: 100 * (cpu_seconds(groups[name]) - used) / (time.monotonic() - since)

@@ -5,8 +5,10 @@ import time
 from pathlib import Path
 from statistics import mean
 
+from harness.usage import status_bytes
+
 from benchmarks import Row, benchmark
-from benchmarks._microvm import Client, Node, status_bytes
+from benchmarks._microvm import Client, Node
 
 CROWD = 100
 IDLE_SECONDS = 40  # a guest writes its files back after 30 to 35

@@ -4,7 +4,6 @@ import contextlib
 import os
 import socket
 import time
-from pathlib import Path
 
 import httpx
 import pytest
@@ -12,6 +11,7 @@ from harness import Api, scaled, wait_until
 from harness.cluster import PROGRAMS
 from harness.doors import Door, serving_sandbox
 from harness.shortage import short_of_descriptors
+from harness.usage import cpu_seconds
 
 pytestmark = pytest.mark.on_host
 
@@ -27,11 +27,6 @@ def cluster(new_module_cluster):
 def box(cluster):
     with serving_sandbox() as made:
         yield made
-
-
-def cpu_seconds(pid):
-    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
 def attempt(door, method, path, **options):

@@ -10,9 +10,10 @@ import pytest
 from e2b import Sandbox
 from harness import Api, scaled, wait_until
 from harness.cluster import PROGRAMS
-from harness.doors import Door, descriptors, resident_mib, serving_sandbox
+from harness.doors import Door, serving_sandbox
 from harness.envd import envelope
 from harness.host import ROOT
+from harness.usage import descriptors, resident_mib
 
 pytestmark = pytest.mark.on_host
 
@@ -21,14 +22,15 @@ SMALL = SimpleNamespace(
     sample=1,
     seconds=0.3,
     fit=12,
-    growth_mib=64,
     settings={
         "CUBE_QUEUE_LENGTH": 8,
         "CUBE_NODE_MAX_STARTING": 4,
         "CUBE_PROXY_MAX_SANDBOX_REQUESTS": 16,
     },
 )
-FULL = SimpleNamespace(sample=10, seconds=3, fit=400, growth_mib=384, settings={})
+FULL = SimpleNamespace(sample=10, seconds=3, fit=400, settings={})
+# However briefly, a fast client can take all of a server's connections.
+GROWTH_MIB = 256
 
 
 @pytest.fixture(
@@ -42,7 +44,8 @@ def size(request):
 
 @pytest.fixture(scope="module")
 def cluster(size, new_module_cluster):
-    roomy = {"CUBE_NODE_CPUS": 8192, "CUBE_NODE_MEMORY": "4096G"}
+    # The port's server needs a thread for each connection, and hangs up if it gets none.
+    roomy = {"CUBE_NODE_CPUS": 8192, "CUBE_NODE_MEMORY": "4096G", "CUBE_NODE_PROCESSES": 2048}
     return new_module_cluster(CUBE_NODE_MAX_SANDBOXES=size.fit, **roomy, **size.settings)
 
 
@@ -58,7 +61,7 @@ def leftovers(cluster):
 
 
 @pytest.fixture(autouse=True)
-def stays_bounded_and_recovers(size, cluster, box):
+def stays_bounded_and_recovers(cluster, box):
     pids = {program: cluster.pid(program) for program in PROGRAMS}
     memory = {program: resident_mib(pid) for program, pid in pids.items()}
     files = {program: len(descriptors(pid)) for program, pid in pids.items()}
@@ -67,7 +70,7 @@ def stays_bounded_and_recovers(size, cluster, box):
     yield
     peaks = {program: resident_mib(pid, "VmHWM") for program, pid in pids.items()}
     print("\nMiB before:", memory, "\nat most:   ", peaks)
-    limit = size.growth_mib * (4 if "sanitize" in str(cluster.bin) else 1)
+    limit = GROWTH_MIB * (4 if "sanitize" in str(cluster.bin) else 1)
     assert max(peaks[program] - memory[program] for program in pids) < limit
     wait_until(lambda: leftovers(cluster) == ([box.sandbox_id],) * 2, "the sandboxes to go")
     with Sandbox.create(request_timeout=scaled(120)) as fresh:

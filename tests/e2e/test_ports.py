@@ -18,8 +18,8 @@ import httpx
 import pytest
 from e2b import Sandbox
 from harness import scaled, wait_until
-from harness.doors import resident_mib
 from harness.serving import start_server
+from harness.usage import resident_mib
 from websockets.sync.client import connect
 
 PORT = 8000

@@ -3,11 +3,9 @@
 import contextlib
 import http.client
 import json
-import os
 import socket
 import ssl
 import struct
-from pathlib import Path
 
 import hpack
 from e2b import Sandbox
@@ -20,15 +18,6 @@ PING, GOAWAY, WINDOW_UPDATE, CONTINUATION = range(6, 10)
 ACK, END_STREAM, END_HEADERS = 1, 1, 4
 ENHANCE_YOUR_CALM = 11
 SERVER_PORT = 8000
-
-
-def resident_mib(pid, field="VmRSS"):
-    status = Path(f"/proc/{pid}/status").read_text()
-    return int(status.split(f"{field}:")[1].split()[0]) >> 10
-
-
-def descriptors(pid):
-    return {int(name) for name in os.listdir(f"/proc/{pid}/fd")}
 
 
 @contextlib.contextmanager
@@ -78,9 +67,9 @@ class Door(contextlib.ExitStack):
         fields = [f"{name}: {value}" for name, value in self.fields.items()]
         return "\r\n".join([f"{method} {path} HTTP/1.1", *fields, *lines, "", ""]).encode()
 
-    def connect(self, first=b"", tls=False):
+    def connect(self, first=b"", tls=False, source="127.0.0.1"):
         """A bare connection to the plain port or the TLS one, on which `first` has been sent."""
-        link = socket.create_connection(("127.0.0.1", self.port + 2 * tls), scaled(60))
+        link = socket.create_connection(("127.0.0.1", self.port + 2 * tls), scaled(60), (source, 0))
         self.enter_context(link).sendall(first)
         return link
 

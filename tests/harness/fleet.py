@@ -9,6 +9,7 @@ import tempfile
 from pathlib import Path
 
 from .host import ROOT
+from .usage import cpu_seconds
 from .waiting import scaled
 
 
@@ -54,8 +55,7 @@ class Fleet(contextlib.ExitStack):
         return float(seconds)
 
     def cpu_seconds(self):
-        threads = Path(f"/proc/{self.scheduler.pid}/task").glob("*/schedstat")
-        return sum(int(thread.read_text().split()[0]) for thread in threads) / 1e9
+        return cpu_seconds(self.scheduler.pid)
 
     def stored_after_a_crash(self):
         """Kills the scheduler, and counts the sandboxes in its database."""

@@ -5,7 +5,7 @@ import itertools
 import subprocess
 from pathlib import Path
 
-from .doors import descriptors
+from .usage import descriptors
 
 
 def set_limit(pid, limit):

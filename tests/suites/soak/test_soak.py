@@ -4,7 +4,6 @@ import contextlib
 import http.client
 import json
 import os
-import re
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -12,6 +11,7 @@ from pathlib import Path
 import pytest
 from harness import PROGRAMS, wait_until
 from harness.envd import envelope
+from harness.usage import descriptors, status_bytes
 
 SANDBOXES = int(os.environ.get("CUBE_SOAK_SANDBOXES", 50_000))
 CLIENTS, READINGS = 8, 10
@@ -87,18 +87,17 @@ def _lasting_processes(cluster):
     for folder in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError):
             if home in (folder / "environ").read_bytes():
-                found[f"{(folder / 'comm').read_text().strip()}:{folder.name}"] = folder
-    assert {cluster.pid(program) for program in PROGRAMS} <= {int(f.name) for f in found.values()}
+                found[f"{(folder / 'comm').read_text().strip()}:{folder.name}"] = int(folder.name)
+    assert {cluster.pid(program) for program in PROGRAMS} <= set(found.values())
     return found
 
 
-def memory_kib(folder):
-    sizes = re.findall(r"(?:RssAnon|RssShmem|VmSwap):\s*(\d+)", (folder / "status").read_text())
-    return sum(map(int, sizes))
+def memory_kib(pid):
+    return status_bytes(pid, "RssAnon", "RssShmem", "VmSwap") >> 10
 
 
-def descriptors(folder):
-    return len(os.listdir(folder / "fd"))
+def descriptor_count(pid):
+    return len(descriptors(pid))
 
 
 def rise(readings):
@@ -118,7 +117,7 @@ def test_memory_and_descriptors_stay_level(new_cluster, capsys):
                 client.live(number)
 
     def read(measure):
-        return {name: measure(folder) for name, folder in processes.items()}
+        return {name: measure(pid) for name, pid in processes.items()}
 
     began, step = time.monotonic(), SANDBOXES // READINGS
     sizes, counts, rates = [], [], []
@@ -130,13 +129,13 @@ def test_memory_and_descriptors_stay_level(new_cluster, capsys):
         rates.append(step / (time.monotonic() - step_began))
         wait_until(lambda: not os.listdir(cluster.home / "node/machines"), "every machine to go")
         sizes.append(read(memory_kib))
-        counts.append(read(descriptors))
+        counts.append(read(descriptor_count))
         each = (f"{name} {sizes[-1][name]} KiB {counts[-1][name]} fds" for name in processes)
         with capsys.disabled():
             print(f"\n{done} in {time.monotonic() - began:.0f} s:", ", ".join(each), end="")
 
     def more_descriptors():
-        return {name: n for name, n in read(descriptors).items() if n > counts[0][name]}
+        return {name: n for name, n in read(descriptor_count).items() if n > counts[0][name]}
 
     with Client(cluster) as client:
         assert client.call("GET", "/v2/sandboxes") == []
