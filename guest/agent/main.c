@@ -1,6 +1,8 @@
 /* cube-agent: pid 1 of every sandbox. proto/agent.proto says how it is started. */
 #include <fcntl.h>
 #include <getopt.h>
+#include <linux/capability.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 
@@ -70,6 +72,14 @@ static void raise_descriptor_limit(void)
     setrlimit(RLIMIT_NOFILE, &limit);
 }
 
+/* Linux lets no process trace one that has a capability which it lacks. So in a container we alone
+ * keep this one, which is of no use in a user namespace, and root cannot get at the host's
+ * connections. Call it before there is another thread. */
+static bool outrank_root(struct error *err)
+{
+    return prctl(PR_CAPBSET_DROP, CAP_MKNOD) == 0 || error_from_errno(err, "withhold CAP_MKNOD");
+}
+
 static int open_listener(const struct arguments *arguments, struct error *err)
 {
     int fd = (int)arguments->listener;
@@ -90,6 +100,8 @@ static bool start(int argc, char **argv, struct error *err)
 {
     struct arguments arguments = {.listener = -1};
     if (!fill_standard_streams(err) || !parse_arguments(argc, argv, &arguments, err))
+        return false;
+    if (!arguments.layers && !outrank_root(err))
         return false;
     umask(022);
     raise_descriptor_limit();

@@ -31,7 +31,7 @@ static const struct {
     {NAMED(CAP_FOWNER)},      {NAMED(CAP_FSETID)},  {NAMED(CAP_KILL)},
     {NAMED(CAP_NET_RAW)},     {NAMED(CAP_SETFCAP)}, {NAMED(CAP_NET_BIND_SERVICE)},
     {NAMED(CAP_SETGID)},      {NAMED(CAP_SETPCAP)}, {NAMED(CAP_SETUID)},
-    {NAMED(CAP_SYS_CHROOT)},
+    {NAMED(CAP_SYS_CHROOT)},  {NAMED(CAP_MKNOD)},
 };
 
 /* The C library's calls would try to change the threads of the parent too. */

@@ -113,6 +113,12 @@ def test_no_process_has_a_capability_that_docker_withholds(seen):
         assert held and not held & ~sum(1 << CAPABILITIES[name] for name in DOCKER_GRANTS), sets
 
 
+def test_root_cannot_get_into_the_agent_which_holds_the_hosts_connections(seen):
+    agent, root = seen["capabilities"]
+    assert seen["traced"] == [False, True]
+    assert agent["CapPrm"] & ~(root["CapBnd"] | root["CapPrm"] | root["CapInh"])
+
+
 def test_the_filter_refuses_all_that_dockers_does_and_typing_into_a_terminal(seen):
     assert [words for words in seen["passing"] if words in REFUSED] == []
     assert seen["passing"] == NEEDED

@@ -98,6 +98,9 @@ def test_a_fork_is_confined_as_its_parent_is_under_ids_of_its_own(cluster, keepe
     child.check()
     assert run(child, CONFINEMENT).stdout == run(keeper, CONFINEMENT).stdout
     assert run(child, "hostname").stdout.strip() == child.id
+    # A save leaves the agent dumpable, which must not let root in.
+    for one in keeper, child:
+        assert "denied" in run(one, "sudo sh -c 'exec 3<>/proc/1/mem' 2>&1 || true").stdout
 
     wait_until(lambda: len(machines(cluster)) == 2, "only the two to be left")
     roots = set()

@@ -73,6 +73,15 @@ def capabilities(pid):
     return {line[:6]: int(line[7:], 16) for line in lines if line.startswith("Cap")}
 
 
+def may_trace(pid):
+    """Linux asks the same of whoever opens a process's memory."""
+    try:
+        os.close(os.open(f"/proc/{pid}/mem", os.O_RDWR))
+    except PermissionError:
+        return False
+    return True
+
+
 def existing(patterns):
     return [path for pattern in patterns for path in Path("/").glob(pattern[1:])]
 
@@ -83,6 +92,7 @@ entries["x86-64"] = (b"\x0f\x05", 16)
 seen = {
     "uid": os.getuid(),
     "capabilities": [capabilities(1), capabilities("self")],
+    "traced": [may_trace(1), may_trace("self")],
     "masked": {str(path): is_masked(path) for path in existing(asked["masked"])},
     "read_only": {
         str(path): bool(os.statvfs(path).f_flag & os.ST_RDONLY)
