@@ -52,8 +52,8 @@ void http_connection_run(struct http_server *server, struct transport *transport
 {
     struct http_connection connection = {
         .server = server, .transport = transport, .context = context ? context : server->context};
+    tcp_peer(transport->fd, connection.peer);
     if (room_enter(&connection)) {
-        tcp_peer(transport->fd, connection.peer);
         speak(&connection);
         if (connection.attachment)
             connection.release_attachment(connection.attachment);

@@ -118,6 +118,17 @@ void tcp_peer(int fd, char out[TCP_ADDRESS_SIZE])
     format_host(&peer, out);
 }
 
+void tcp_client_of(const char *host, char out[TCP_ADDRESS_SIZE])
+{
+    struct in6_addr network;
+    if (inet_pton(AF_INET6, host, &network) != 1 || IN6_IS_ADDR_V4MAPPED(&network)) {
+        text_copy(out, TCP_ADDRESS_SIZE, host);
+        return;
+    }
+    memset(network.s6_addr + sizeof(network) / 2, 0, sizeof(network) / 2);
+    inet_ntop(AF_INET6, &network, out, TCP_ADDRESS_SIZE);
+}
+
 void tcp_self(int fd, char out[TCP_ADDRESS_SIZE])
 {
     union address self = {0};

@@ -18,5 +18,7 @@ bool tcp_address_check(const char *address, struct error *err);
 bool tcp_is_loopback(const char *address);
 /* The peer's IP address, or "" if the socket is of another kind. */
 void tcp_peer(int fd, char out[TCP_ADDRESS_SIZE]);
-/* The same for this end. */
+/* What stands for one client among such addresses: the address, or for IPv6 its /64. */
+void tcp_client_of(const char *host, char out[TCP_ADDRESS_SIZE]);
+/* As tcp_peer, for this end. */
 void tcp_self(int fd, char out[TCP_ADDRESS_SIZE]);

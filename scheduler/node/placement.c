@@ -4,6 +4,7 @@
 
 #include "common/base/cpu.h"
 #include "common/base/isolation.h"
+#include "common/base/share.h"
 #include "common/base/text.h"
 
 enum {
@@ -127,7 +128,10 @@ static enum obstacle judge(const struct placement_node *node,
         return OBSTACLE_NOT_READY;
     if (fullness(info, &node->used, &request->size, 1) > 1)
         return OBSTACLE_FULL;
-    bool busy = info->max_starting && node->used.starting >= info->max_starting;
+    /* A team's guests decide how long their starts take, so others must not wait for those. */
+    bool busy =
+        info->max_starting && node->used.starting >= info->max_starting &&
+        !share_has_reserve(request->team_starting, (size_t)node->used.starting, info->max_starting);
     return busy && request->size.starting ? OBSTACLE_BUSY : OBSTACLE_NONE;
 }
 

@@ -18,6 +18,8 @@ struct placement_node {
 /* NULL and "" mean the same: no such wish. */
 struct placement_request {
     struct usage size;
+    /* Its team's other creates that no node has answered yet. */
+    size_t team_starting;
     const char *backend, *minimum_backend;
     Cube__Pair *const *labels;
     size_t label_count;

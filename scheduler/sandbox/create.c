@@ -76,6 +76,7 @@ static bool admit(const Cube__Sandbox *draft, struct placement_request *request,
     if (!team || !team_constrain(team, request, err))
         return false;
     struct usage used = usage_of_team(team->name);
+    request->team_starting = (size_t)used.starting;
     /* A pause at the deadline cannot be refused, so room for it is asked for now. */
     return quota_check_timeout(team, draft->timeout_ms, err) &&
            quota_check_running(team, used, request->size, err) &&

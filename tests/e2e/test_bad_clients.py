@@ -26,14 +26,13 @@ from harness.doors import (
     WINDOW_UPDATE,
     Door,
     assert_refusal,
-    descriptors,
     frame,
     has_ended,
     reply_on,
-    resident_mib,
     serving_sandbox,
 )
 from harness.envd import Envd
+from harness.usage import descriptors, resident_mib
 
 pytestmark = pytest.mark.on_host
 
@@ -309,6 +308,27 @@ def test_streams_that_are_not_read_give_way_and_the_rest_get_503(small_door):
 
     wait_until(filled, interval=0)
     wait_until(door.serves)
+
+
+@pytest.mark.parametrize("limit", ["max_connections", "max_requests"])
+def test_a_client_that_fills_the_server_does_not_shut_out_another_address(open_door, box, limit):
+    """These requests wait for their server, so none of them gives way."""
+    door = open_door("proxy", **{limit: 16})
+    listening = box.commands.run(
+        'python3 -uc \'import signal, socket; s = socket.create_server(("", 8009)); print(); '
+        "signal.pause()'",
+        background=True,
+        timeout=0,
+    )
+    next(iter(listening))
+    listening.disconnect()
+    never = door.head("GET", "/").replace(b"port: 8000", b"port: 8009")
+    wait_until(lambda: door.connect(never) and not door.serves(), interval=0)
+    small = door.head("GET", door.small)
+    assert reply_on(door.connect(small, source="127.0.0.2")).status == 200
+    door.close()
+    wait_until(door.serves)
+    box.commands.kill(listening.pid)
 
 
 def test_strangers_at_envd_cannot_take_the_requests_of_a_port(open_door):

@@ -20,6 +20,7 @@ struct http_connection {
     char peer[TCP_ADDRESS_SIZE];
     /* room.c's. If the server had no place for it, `surplus` is the timer that cuts it off. */
     struct event *surplus;
+    char client[TCP_ADDRESS_SIZE];
     size_t requests;
     struct client_wait idle;
     /* While HTTP/1 sets the first, one that is dismissed has its reads refused, not its writes. */

@@ -5,6 +5,7 @@
 #include "common/base/clock.h"
 #include "common/base/log.h"
 #include "common/base/rate.h"
+#include "common/base/share.h"
 #include "common/http/engine/exchange.h"
 #include "common/loop/fiber.h"
 #include "common/loop/loop.h"
@@ -35,6 +36,8 @@ void room_clear(struct room *room)
 {
     if (room->ticker)
         event_free(room->ticker);
+    tally_clear(&room->client_connections);
+    tally_clear(&room->client_requests);
 }
 
 static void tick(evutil_socket_t fd, short events, void *server);
@@ -136,16 +139,18 @@ static void dismiss(struct http_connection *connection)
         transport_abort(connection->transport);
 }
 
-static bool find_place(struct http_server *server)
+static bool find_place(struct http_server *server, const char *client)
 {
     struct room *room = &server->room;
-    if (room->connections < server->limits.connections)
+    size_t limit = server->limits.connections;
+    if (room->connections < limit)
         return true;
-    if (!is_near(room->connections, server->limits.connections))
+    if (!is_near(room->connections, limit))
         return false;
     struct client_wait *wait = take_longest(room, &room->idle);
     if (!wait && !(wait = take_longest(room, &room->stalled)))
-        return false;
+        return share_has_reserve(tally_of(&room->client_connections, client), room->connections,
+                                 limit);
     dismiss(wait->connection);
     return true;
 }
@@ -159,8 +164,10 @@ static void cut_off(evutil_socket_t fd, short events, void *connection)
 bool room_enter(struct http_connection *connection)
 {
     struct room *room = &connection->server->room;
-    if (find_place(connection->server)) {
+    tcp_client_of(connection->peer, connection->client);
+    if (find_place(connection->server, connection->client)) {
         room->connections++;
+        tally_add(&room->client_connections, connection->client);
         keep_time(connection->server);
         begin_idling(connection);
         return true;
@@ -189,6 +196,7 @@ void room_leave(struct http_connection *connection)
         room->surplus--;
     } else {
         room->connections--;
+        tally_subtract(&room->client_connections, connection->client);
     }
 }
 
@@ -206,12 +214,15 @@ const struct room_refusal *room_admit(struct http_exchange *exchange)
         struct client_wait *wait = is_near(room->requests, server->limits.requests)
                                        ? take_longest(room, &room->stalled)
                                        : NULL;
-        if (!wait)
+        if (wait)
+            http_abort(wait->exchange);
+        else if (!share_has_reserve(tally_of(&room->client_requests, connection->client),
+                                    room->requests, server->limits.requests))
             return noted(&room_no_requests);
-        http_abort(wait->exchange);
     }
     exchange->admitted = true;
     room->requests++;
+    tally_add(&room->client_requests, connection->client);
     connection->requests++;
     keep_time(server);
     client_wait_end(&connection->idle);
@@ -244,6 +255,7 @@ void room_release(struct http_exchange *exchange)
         return;
     exchange->admitted = false;
     room->requests--;
+    tally_subtract(&room->client_requests, connection->client);
     if (--connection->requests == 0)
         begin_idling(connection);
 }

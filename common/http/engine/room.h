@@ -1,7 +1,9 @@
 /* What a server has room for: connections, requests and memory. When it is full, whoever has kept
- * it waiting longest gives way, so clients that are merely slow cannot shut the others out. */
+ * it waiting longest gives way, so clients that are merely slow cannot shut the others out. If
+ * nobody has, a client address that holds little is served from a reserve. */
 #pragma once
 
+#include "common/base/tally.h"
 #include "common/http/server.h"
 
 enum {
@@ -33,6 +35,7 @@ TAILQ_HEAD(client_waits, client_wait);
 
 struct room {
     size_t connections, surplus, requests, bytes;
+    struct tally client_connections, client_requests;
     struct client_waits idle, stalled, refused; /* oldest first */
     struct event *ticker;                       /* runs while it is over half full */
     int64_t ticks;

@@ -26,3 +26,15 @@ Test(share, users_that_could_fill_the_limit_leave_room_and_none_passes_it)
         take(128, &used, 2048);
     cr_assert_eq(used, 2048);
 }
+
+Test(share, the_reserve_is_an_eighth_and_not_for_whoever_filled_the_limit)
+{
+    size_t used = 8192, users = 0;
+    cr_assert_not(share_has_reserve(used, used, 8192));
+    for (size_t own = 1; own > 0; users++)
+        for (own = 0; share_has_reserve(own, used, 8192); own++)
+            used++;
+    cr_assert_eq(used, 8192 + 1024);
+    cr_assert_gt(users, 100);
+    cr_assert(share_has_reserve(0, 1, 1) && !share_has_reserve(0, 2, 1));
+}

@@ -171,8 +171,16 @@ Test(placement, what_a_host_really_has_left_counts)
 Test(placement, a_busy_node_is_passed_over_by_creates_alone)
 {
     nodes[C].used.starting = infos[C].max_starting = 2;
-    cr_assert_str_eq(choose(), "a");
-    assert_refused(choose(.node = "c"), ERROR_UNAVAILABLE, "busy");
+    cr_assert_str_eq(choose(.team_starting = 1), "a");
+    assert_refused(choose(.node = "c", .team_starting = 1), ERROR_UNAVAILABLE, "busy");
     cr_assert_eq(err.system_errno, EBUSY);
-    cr_assert_str_eq(choose(.size = {1, 1, 128}), "c");
+    cr_assert_str_eq(choose(.size = {1, 1, 128}, .team_starting = 1), "c");
+}
+
+Test(placement, a_team_that_is_starting_nothing_need_not_wait_for_anothers_starts)
+{
+    nodes[C].used.starting = infos[C].max_starting = 32;
+    cr_assert_str_eq(choose(.node = "c"), "c");
+    nodes[C].used.starting = 36;
+    assert_refused(choose(.node = "c"), ERROR_UNAVAILABLE, "busy");
 }
