@@ -39,19 +39,27 @@ bool channel_check_reply(const Cube__ChannelReply *reply, struct error *err)
 static Cube__ChannelReply *read_reply(int fd, size_t max_size, int64_t timeout_ms,
                                       struct error *err)
 {
-    auto_message Cube__ChannelReply *reply =
+    Cube__ChannelReply *reply =
         untrusted_read(fd, &cube__channel_reply__descriptor, max_size, timeout_ms, err);
-    if (!reply) {
+    if (!reply)
         unreachable(err);
-        return NULL;
-    }
-    return channel_check_reply(reply, err) ? take_pointer(&reply) : NULL;
+    return reply;
 }
 
 bool channel_read_reply(int fd, int64_t timeout_ms, struct error *err)
 {
     auto_message Cube__ChannelReply *reply = read_reply(fd, CHANNEL_ERROR_MAX, timeout_ms, err);
-    return reply != NULL;
+    return reply && channel_check_reply(reply, err);
+}
+
+/* NULL unless it is a success. */
+static Cube__ChannelReply *hear_agent(int fd, size_t max_size, int64_t deadline, struct error *err)
+{
+    auto_message Cube__ChannelReply *reply = read_reply(fd, max_size, deadline_left(deadline), err);
+    if (!reply)
+        return NULL;
+    reply->code = untrusted_code(reply->code);
+    return channel_check_reply(reply, err) ? take_pointer(&reply) : NULL;
 }
 
 Cube__ChannelReply channel_reply_of(const struct error *failure)
@@ -99,9 +107,9 @@ int channel_dial(const char *channel, uint16_t port, int64_t timeout_ms, struct 
     Cube__ChannelOpen open = CUBE__CHANNEL_OPEN__INIT;
     open.port = port;
     auto_close int fd = send_open(channel, &open, deadline, err);
-    if (fd < 0 || !channel_read_reply(fd, deadline_left(deadline), err))
-        return -1;
-    return take_fd(&fd);
+    auto_message Cube__ChannelReply *reply =
+        fd < 0 ? NULL : hear_agent(fd, CHANNEL_ERROR_MAX, deadline, err);
+    return reply ? take_fd(&fd) : -1;
 }
 
 /* All others hold a few numbers, or an error. */
@@ -131,7 +139,7 @@ int channel_open(const char *channel, const char *method, const void *request, v
         return -1;
 
     size_t limit = reply_limit(known->output);
-    auto_message Cube__ChannelReply *answer = read_reply(fd, limit, deadline_left(deadline), err);
+    auto_message Cube__ChannelReply *answer = hear_agent(fd, limit, deadline, err);
     if (!answer)
         return -1;
     if (reply) {

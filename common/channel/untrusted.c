@@ -68,3 +68,11 @@ void *untrusted_read(int fd, const ProtobufCMessageDescriptor *type, size_t max_
                      type->short_name);
     return message;
 }
+
+enum error_code untrusted_code(uint32_t code)
+{
+    if (code == ERROR_NOT_FOUND || code == ERROR_EXISTS || code == ERROR_CONFLICT)
+        return ERROR_INVALID;
+    return code == ERROR_CANCELLED || code >= ERROR_CODE_COUNT ? ERROR_INTERNAL
+                                                               : (enum error_code)code;
+}

@@ -12,3 +12,7 @@ void *untrusted_unpack(const ProtobufCMessageDescriptor *type, const void *data,
  * that never pauses holds up nobody else. */
 void *untrusted_read(int fd, const ProtobufCMessageDescriptor *type, size_t max_size,
                      int64_t timeout_ms, struct error *err);
+
+/* The code to believe of one that a guest chose. It cannot say that a sandbox or a checkpoint is
+ * missing, exists or is in another state, or that the caller has gone: daemons act on those. */
+enum error_code untrusted_code(uint32_t code);

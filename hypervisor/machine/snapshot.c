@@ -82,18 +82,25 @@ static bool save_state(struct machine *machine, const Cube__VmmSave *request, in
     return true;
 }
 
-Cube__VmmSaved *snapshot_save(struct machine *machine, const Cube__VmmSave *request, int disk_top,
-                              int memory_layer, struct error *err)
+Cube__VmmSaved *snapshot_list_disk(const struct machine *machine)
 {
-    auto_message Cube__VmmSaved *saved = xnew(Cube__VmmSaved);
+    Cube__VmmSaved *saved = xnew(Cube__VmmSaved);
     cube__vmm_saved__init(saved);
-    if (!seal_disk(machine, request->disk_top, disk_top, err) ||
-        (!request->files_only && !save_state(machine, request, memory_layer, saved, err)))
-        return NULL;
     saved->disk_top = machine->disk_top;
     for (size_t i = 0; i < machine->disk_sealed_count; i++)
         array_append(saved->sealed_disk_layers, saved->n_sealed_disk_layers,
                      machine->disk_sealed[i]);
+    return saved;
+}
+
+Cube__VmmSaved *snapshot_save(struct machine *machine, const Cube__VmmSave *request, int disk_top,
+                              int memory_layer, struct error *err)
+{
+    if (!seal_disk(machine, request->disk_top, disk_top, err))
+        return NULL;
+    auto_message Cube__VmmSaved *saved = snapshot_list_disk(machine);
+    if (!request->files_only && !save_state(machine, request, memory_layer, saved, err))
+        return NULL;
     return take_pointer(&saved);
 }
 

@@ -11,6 +11,8 @@ enum {
  * machine can go on, and a later save is whole. */
 Cube__VmmSaved *snapshot_save(struct machine *machine, const Cube__VmmSave *request, int disk_top,
                               int memory_layer, struct error *err);
+/* What a save says of the disk's layers, and no more. */
+Cube__VmmSaved *snapshot_list_disk(const struct machine *machine);
 
 /* The half of a restore that comes before the VM exists: checks that the state suits this host and
  * machine, takes its CPUID, and maps its memory. Returns a message to free, or NULL. */

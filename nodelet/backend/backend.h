@@ -31,8 +31,8 @@ struct backend {
     /* What a machine's cgroup gets beyond the sandbox's memory, and its limit on processes (0: the
      * node's setting for a sandbox). */
     uint32_t memory_overhead_mb, process_limit;
-    /* And this much more for each MiB of the sandbox's memory. */
-    uint32_t page_table_bytes_per_mb;
+    /* And this much more for each MiB of the sandbox's memory, and of its disk. */
+    uint32_t page_table_bytes_per_mb, block_map_bytes_per_mb;
 
     /* Whether this host can run it; the error says what is missing and what to do. */
     bool (*probe)(struct error *err);

@@ -163,6 +163,7 @@ static bool start(struct machine *machine, const struct machine_source *source, 
     struct cgroup_limits limits = {
         .cpus = machine->resources.cpus,
         .memory = machine->resources.memory_mb * (MIB + backend->page_table_bytes_per_mb) +
+                  (uint64_t)machine->resources.disk_mb * backend->block_map_bytes_per_mb +
                   backend->memory_overhead_mb * MIB,
         .processes = backend->process_limit ?: (uint32_t)settings()->processes,
     };

@@ -44,6 +44,7 @@ static bool prepare_from_checkpoint(void *argument, struct error *err)
     if (!job->record || !record_verify(job->record, checkpoint, err) ||
         !record_link(job->record, checkpoint, job->folder, err))
         return false;
+    job->record->lists_layers = true;
     Cube__MicrovmRecord own = *job->record;
     own.state.len = 0;
     return lay_out_programs(job, err) && record_save(&own, job->folder, false, err);
@@ -68,6 +69,7 @@ static bool prepare(struct preparation *job, uint32_t disk_mb, struct error *err
     if (job->source->checkpoint)
         return task_offload(prepare_from_checkpoint, job, err);
     job->record = record_new();
+    job->record->lists_layers = true;
     Cube__MicrovmFile *empty = record_file_new(record_random_id());
     array_append(job->record->disk, job->record->n_disk, empty);
     return boot_make_disk(job->folder, empty->id, disk_mb, err) &&
@@ -129,6 +131,7 @@ const struct backend backend_microvm = {
     /* The VMM, and room to write the page cache of the disk and snapshots. */
     .memory_overhead_mb = 128,
     .page_table_bytes_per_mb = 8192, /* the process's, KVM's, and its reverse map */
+    .block_map_bytes_per_mb = 8192,  /* the map, and the index of a layer that is being sealed */
     .process_limit = 128,            /* a thread for each vCPU, and a few */
     .probe = probe,
     .start = start,

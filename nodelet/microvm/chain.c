@@ -12,6 +12,10 @@ enum {
     /* Bounds on what a VMM may claim. */
     MEMORY_LAYERS_MAX = 64,
     UNSEEN_SEALS_MAX = 1024,
+    /* And on the files that it may have, since each can be as large as its disk or its memory. */
+    UNLISTED_FILES_MAX = 8,
+    LENT_LAYERS_MAX = 160, /* an honest one reads from up to 128, merged since or not */
+    UNMERGED_LAYERS_MAX = 2 * CHAIN_DEPTH_MAX,
 };
 
 struct chain {
@@ -177,12 +181,6 @@ static void shorten(struct chain *chain, bool last)
         task_signal_wait(&chain->merged, TASK_FOREVER);
 }
 
-static void remove_file(const struct chain *chain, enum file_kind kind, uint64_t id)
-{
-    char path[PATH_MAX];
-    unlink(record_path(path, chain->folder, kind, id));
-}
-
 static Cube__VmmReply *ask_to_save(struct chain *chain, const struct machine *machine,
                                    const struct checkpoint_request *request, struct error *err)
 {
@@ -208,9 +206,10 @@ static Cube__VmmReply *ask_to_save(struct chain *chain, const struct machine *ma
          fd_list_add(&files, record_create(chain->folder, FILE_MEMORY, save.memory_layer, err),
                      NULL)))
         reply = vmm_call(machine, &call, files.fds, files.count, err);
+    fd_list_close(&files);
     /* It may be what filled the disk. The new top stays, since the VMM may have moved on to it. */
     if (!reply)
-        remove_file(chain, FILE_MEMORY, save.memory_layer);
+        record_remove_file(chain->folder, FILE_MEMORY, save.memory_layer);
     return reply;
 }
 
@@ -273,7 +272,7 @@ static void reopen_sealed(const struct chain *chain, const struct machine *machi
         if (layer->stored)
             continue;
         struct error err;
-        auto_close int fd = record_open(chain->folder, FILE_DISK, layer->id, &err);
+        auto_close int fd = record_lend(chain->folder, layer->id, &err);
         auto_message Cube__VmmReply *reply = fd < 0 ? NULL : vmm_call(machine, &call, &fd, 1, &err);
         if (!reply)
             return;
@@ -281,7 +280,7 @@ static void reopen_sealed(const struct chain *chain, const struct machine *machi
 }
 
 /* The machine's own record is saved before any file that the old one lists is removed. */
-static bool publish(void *argument, struct error *err)
+static bool store_layers(void *argument, struct error *err)
 {
     struct job *job = argument;
     const char *folder = job->chain->folder;
@@ -289,9 +288,18 @@ static bool publish(void *argument, struct error *err)
     if (!record_store(record, folder, &job->added, err) || !record_save(record, folder, false, err))
         return false;
     record_sweep(record, folder, job->saved->disk_top);
+    return true;
+}
 
-    Cube__MicrovmRecord checkpoint = *record;
+static bool publish(void *argument, struct error *err)
+{
+    struct job *job = argument;
+    const char *folder = job->chain->folder;
+    if (!store_layers(job, err))
+        return false;
+    Cube__MicrovmRecord checkpoint = *job->chain->record;
     checkpoint.seals_seen = 0;
+    checkpoint.lists_layers = false;
     checkpoint.envd_version = (char *)"";
     checkpoint.state = job->saved->state;
     if (checkpoint.state.len == 0)
@@ -300,16 +308,53 @@ static bool publish(void *argument, struct error *err)
            record_save(&checkpoint, job->target, true, err);
 }
 
+/* Takes up the layers that failed saves have left, and removes those that have been merged. */
+static bool catch_up(struct job *job, const struct machine *machine, struct error *err)
+{
+    Cube__VmmRequest call = CUBE__VMM_REQUEST__INIT;
+    call.action_case = CUBE__VMM_REQUEST__ACTION_DISK_LAYERS;
+    call.disk_layers = true;
+    auto_message Cube__VmmReply *reply = vmm_call(machine, &call, NULL, 0, err);
+    if (!reply || !note_layers(job->chain, reply->saved, true, err))
+        return false;
+    reopen_sealed(job->chain, machine);
+    job->saved = reply->saved;
+    return task_offload(store_layers, job, err);
+}
+
+static bool has_few_strays(const struct chain *chain)
+{
+    struct record_strays strays = record_count_strays(chain->record, chain->folder);
+    return strays.unlisted < UNLISTED_FILES_MAX && strays.lent < LENT_LAYERS_MAX;
+}
+
+/* Each save hands the VMM new files. One that has been taken over would keep and fill them. */
+static bool check_files_held(struct job *job, const struct machine *machine, struct error *err)
+{
+    const struct chain *chain = job->chain;
+    if (chain->record->n_disk >= UNMERGED_LAYERS_MAX)
+        return error_set(err, ERROR_INTERNAL, "its disk has %zu layers that could not be merged",
+                         chain->record->n_disk);
+    if (!chain->record->lists_layers || has_few_strays(chain))
+        return true;
+    return catch_up(job, machine, err) &&
+           (has_few_strays(chain) ||
+            error_set(err, ERROR_INTERNAL, "the VMM keeps files that it was to give up"));
+}
+
 bool chain_checkpoint(struct chain *chain, const struct machine *machine,
                       const struct checkpoint_request *request, uint64_t *size, struct error *err)
 {
     shorten(chain, request->stay_stopped);
     task_mutex_hold(&chain->mutex);
+    struct job job = {.chain = chain, .target = request->folder};
+    if (!check_files_held(&job, machine, err))
+        return false;
     auto_message Cube__VmmReply *reply = ask_to_save(chain, machine, request, err);
     if (!reply || !note_layers(chain, reply->saved, request->files_only, err))
         return false;
     reopen_sealed(chain, machine);
-    struct job job = {.chain = chain, .target = request->folder, .saved = reply->saved};
+    job.saved = reply->saved;
     if (!task_offload(publish, &job, err))
         return false;
     *size = job.added;

@@ -10,6 +10,7 @@
 #include "common/base/random.h"
 #include "common/base/text.h"
 #include "nodelet/machine/files.h"
+#include "nodelet/microvm/hold.h"
 
 #define RECORD_MAGIC "CUBEUVM\n"
 
@@ -109,6 +110,12 @@ int record_open(const char *folder, enum file_kind kind, uint64_t id, struct err
     return open_file(folder, kind, id, O_RDONLY, err);
 }
 
+int record_lend(const char *folder, uint64_t id, struct error *err)
+{
+    auto_close int fd = record_open(folder, FILE_DISK, id, err);
+    return fd >= 0 && hold_mark_lent(fd, folder, err) ? take_fd(&fd) : -1;
+}
+
 int record_create(const char *folder, enum file_kind kind, uint64_t id, struct error *err)
 {
     return open_file(folder, kind, id, O_RDWR | O_CREAT | O_EXCL, err);
@@ -198,25 +205,22 @@ static bool measure(int fd, enum file_kind kind, const Cube__MicrovmFile *expect
     return true;
 }
 
-/* The kernel refuses this lease on a file that anyone has open for writing. */
-static bool has_no_writer(int fd)
-{
-    return fcntl(fd, F_SETLEASE, F_RDLCK) == 0 && fcntl(fd, F_SETLEASE, F_UNLCK) == 0;
-}
-
 /* A VMM that can still write to a layer could change it under the sandboxes that come to share it.
- * That one is left with a file that has no name. */
+ * That one is left with a file that nothing uses. */
 static bool take_from_writers(const char *folder, enum file_kind kind, uint64_t id,
                               struct error *err)
 {
     auto_close int fd = record_open(folder, kind, id, err);
-    if (fd < 0 || has_no_writer(fd))
+    if (fd < 0 || hold_has_no_writer(fd))
         return fd >= 0;
     char path[PATH_MAX];
     auto_free char *copy = xasprintf("%s/copy", folder);
-    if (files_copy(record_path(path, folder, kind, id), copy, NULL, err) &&
-        (rename(copy, path) == 0 || error_from_errno(err, "replace %s", path)))
-        return true;
+    if (files_copy(record_path(path, folder, kind, id), copy, NULL, err)) {
+        hold_set_aside(folder, path);
+        if (rename(copy, path) == 0)
+            return true;
+        error_format_errno(err, "replace %s", path);
+    }
     unlink(copy);
     return false;
 }
@@ -316,15 +320,44 @@ bool record_link(const Cube__MicrovmRecord *record, const char *from, const char
     return true;
 }
 
+void record_remove_file(const char *folder, enum file_kind kind, uint64_t id)
+{
+    char path[PATH_MAX];
+    hold_set_aside(folder, record_path(path, folder, kind, id));
+    unlink(path);
+}
+
+static bool is_unlisted_layer(const Cube__MicrovmRecord *record, const char *name,
+                              enum file_kind *kind, uint64_t *id)
+{
+    *kind = text_after(name, kinds[FILE_DISK].prefix) ? FILE_DISK : FILE_MEMORY;
+    const char *digits = text_after(name, kinds[*kind].prefix);
+    *id = digits ? strtoull(digits, NULL, 16) : 0;
+    return digits && !record_find(record, *kind, *id);
+}
+
 void record_sweep(const Cube__MicrovmRecord *record, const char *folder, uint64_t disk_top)
 {
     auto_closedir DIR *listing = opendir(folder);
+    enum file_kind kind;
+    uint64_t id;
     for (struct dirent *entry; listing && (entry = readdir(listing));) {
-        for (enum file_kind kind = FILE_DISK; kind <= FILE_MEMORY; kind++) {
-            const char *digits = text_after(entry->d_name, kinds[kind].prefix);
-            uint64_t id = digits ? strtoull(digits, NULL, 16) : disk_top;
-            if (id != disk_top && !record_find(record, kind, id))
-                unlinkat(dirfd(listing), entry->d_name, 0);
-        }
+        if (is_unlisted_layer(record, entry->d_name, &kind, &id) && id != disk_top)
+            record_remove_file(folder, kind, id);
+        hold_review(folder, entry->d_name);
     }
+}
+
+struct record_strays record_count_strays(const Cube__MicrovmRecord *record, const char *folder)
+{
+    auto_closedir DIR *listing = opendir(folder);
+    struct record_strays strays = {0};
+    for (struct dirent *entry; listing && (entry = readdir(listing));) {
+        enum hold hold = hold_of_name(entry->d_name);
+        strays.lent += hold == HOLD_LENT;
+        strays.unlisted +=
+            hold == HOLD_WRITTEN ||
+            is_unlisted_layer(record, entry->d_name, &(enum file_kind){0}, &(uint64_t){0});
+    }
+    return strays;
 }

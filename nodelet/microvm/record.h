@@ -35,6 +35,8 @@ char *record_path(char path[PATH_MAX], const char *folder, enum file_kind kind, 
 /* Opens a file to read, or makes an empty one to write. -1 on failure. */
 int record_open(const char *folder, enum file_kind kind, uint64_t id, struct error *err);
 int record_create(const char *folder, enum file_kind kind, uint64_t id, struct error *err);
+/* Opens a disk layer for the VMM of the machine in `folder` to read. */
+int record_lend(const char *folder, uint64_t id, struct error *err);
 
 /* A record is stored under a version and a checksum. NULL, with ERROR_CORRUPT, if either is off. */
 Cube__MicrovmRecord *record_load(const char *folder, struct error *err);
@@ -59,5 +61,14 @@ bool record_link_file(const char *from, const char *to, struct error *err);
 /* Gives the folder `to` every file. */
 bool record_link(const Cube__MicrovmRecord *record, const char *from, const char *to,
                  struct error *err);
-/* Removes the layers that are neither listed nor the disk's top. */
+/* Removes a layer. One that the VMM still holds is only set aside (hold.h). */
+void record_remove_file(const char *folder, enum file_kind kind, uint64_t id);
+/* Does so for those that are neither listed nor the disk's top, and those set aside earlier. */
 void record_sweep(const Cube__MicrovmRecord *record, const char *folder, uint64_t disk_top);
+
+struct record_strays {
+    size_t unlisted; /* with the top, and those that were set aside for having a writer */
+    size_t lent;     /* set aside because the VMM still reads them */
+};
+
+struct record_strays record_count_strays(const Cube__MicrovmRecord *record, const char *folder);

@@ -144,7 +144,7 @@ static Cube__VmmReply *read_reply(int connection, int64_t timeout_ms, struct err
         return take_pointer(&reply);
     auto_free char *text =
         text_to_utf8(reply->message, strnlen(reply->message, ERROR_MESSAGE_MAX / 2));
-    error_format(err, reply->code < ERROR_CODE_COUNT ? reply->code : ERROR_INTERNAL, "%s", text);
+    error_format(err, untrusted_code(reply->code), "%s", text);
     return NULL;
 }
 

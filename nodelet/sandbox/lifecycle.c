@@ -167,10 +167,10 @@ static bool create_from_template(struct sandbox *sandbox, struct error *err)
     /* The claim refuses a machine whose disk a full host has damaged while it was in the pool. */
     for (int tried = 1;; tried++) {
         struct machine *machine = pool_take(&origin, err);
-        bool started = machine != NULL;
+        bool may_be_damaged = machine && machine->sparse_disk;
         if (move_in(sandbox, machine, false, err))
             return true;
-        if (!started || err->code != ERROR_CORRUPT || tried == MACHINES_TRIED_MAX)
+        if (!may_be_damaged || err->code != ERROR_CORRUPT || tried == MACHINES_TRIED_MAX)
             return false;
     }
 }
@@ -214,9 +214,24 @@ void lifecycle_kill(const char *id)
     sandbox_remove(sandbox);
 }
 
+/* A guest with a kernel of its own can refuse to write its files out, but not to have its memory
+ * saved, which holds them. `request` is left as what was saved. */
+static Cube__StoredCheckpoint *save_to_pause(struct sandbox *sandbox, bool overdue,
+                                             struct checkpoint_request *request, struct error *err)
+{
+    struct machine *machine = sandbox->machine;
+    Cube__StoredCheckpoint *manifest = checkpoint_save(machine, sandbox->launch, request, err);
+    if (manifest || !overdue || !request->files_only || machine->backend->shares_kernel)
+        return manifest;
+    history_note(&sandbox->history, "warn", "its files could not be saved alone: %s", err->message);
+    request->files_only = false;
+    return checkpoint_save(machine, sandbox->launch, request, err);
+}
+
 /* Where memory cannot be saved, the processes stay, frozen, and the saved files are what is left if
  * the host goes down. */
-bool lifecycle_pause(struct sandbox *sandbox, bool files_only, struct error *err)
+bool lifecycle_pause(struct sandbox *sandbox, const Cube__NodePauseRequest *asked,
+                     struct error *err)
 {
     if (sandbox->state == PAUSED)
         return true;
@@ -227,12 +242,12 @@ bool lifecycle_pause(struct sandbox *sandbox, bool files_only, struct error *err
     channel_call(machine->channel, "Disconnect", NULL, NULL, AGENT_TIMEOUT_MS * time_scale(), NULL);
 
     auto_free char *folder = sandbox_paused_folder(sandbox);
-    struct checkpoint_request request = {folder, .files_only = files_only, .stay_stopped = true};
+    struct checkpoint_request request = {folder, asked->files_only, .stay_stopped = true};
     auto_message Cube__StoredCheckpoint *manifest =
-        checkpoint_save(machine, sandbox->launch, &request, err);
+        save_to_pause(sandbox, asked->overdue, &request, err);
     if (!manifest)
         return error_prefix(err, "pause sandbox %s", sandbox->id);
-    bool in_place = !files_only && !manifest->has_memory;
+    bool files_only = request.files_only, in_place = !files_only && !manifest->has_memory;
     sandbox->memory_kept = !files_only;
     sandbox->saved_bytes = manifest->held_bytes;
     if (!sandbox_save(sandbox, PAUSED, in_place ? machine : NULL, err)) {

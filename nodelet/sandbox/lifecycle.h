@@ -8,7 +8,8 @@
 struct sandbox *lifecycle_create(const Cube__NodeSandboxSpec *spec, struct error *err);
 void lifecycle_kill(const char *id);
 
-bool lifecycle_pause(struct sandbox *sandbox, bool files_only, struct error *err);
+bool lifecycle_pause(struct sandbox *sandbox, const Cube__NodePauseRequest *asked,
+                     struct error *err);
 bool lifecycle_resume(struct sandbox *sandbox, struct error *err);
 bool lifecycle_set_network(struct sandbox *sandbox, const Cube__NetworkPolicy *policy,
                            struct error *err);

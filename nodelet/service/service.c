@@ -55,8 +55,7 @@ HANDLER(serve_pause)
 {
     const Cube__NodePauseRequest *pause = request;
     auto_release struct sandbox *sandbox = sandbox_hold(pause->sandbox_id, err);
-    return sandbox && lifecycle_pause(sandbox, pause->files_only, err) &&
-           reply_with_sandbox(call, sandbox);
+    return sandbox && lifecycle_pause(sandbox, pause, err) && reply_with_sandbox(call, sandbox);
 }
 
 HANDLER(serve_resume)

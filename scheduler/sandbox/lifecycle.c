@@ -134,6 +134,7 @@ bool lifecycle_pause(struct record *record, bool files_only, struct error *err)
     Cube__NodePauseRequest request = CUBE__NODE_PAUSE_REQUEST__INIT;
     request.sandbox_id = record->sandbox->spec->id;
     request.files_only = files_only;
+    request.overdue = record->sandbox->end_at <= clock_wall_ms();
     record_reserve(record);
     auto_message Cube__NodeSandbox *paused = NULL;
     const char *node = record->sandbox->node;

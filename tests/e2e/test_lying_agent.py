@@ -2,16 +2,15 @@
 
 import contextlib
 import json
-import re
 import socket
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 from e2b import Sandbox
 from harness import Api, scaled, wait_until
-from harness.doors import descriptors
-from harness.liar import LIES, MIB, Liar, silence
+from harness.doors import reply_on
+from harness.liar import LIES, MIB, Liar, framed, silence
+from harness.usage import descriptors, status_bytes
 
 pytestmark = [
     pytest.mark.on_host,
@@ -39,10 +38,6 @@ def bystander(api):
     return box
 
 
-def peak_memory(pid):
-    return int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) * 1024
-
-
 def visit(cluster, sandbox_id):
     """Asks for a page of the sandbox, and leaves the reply unread."""
     visitor = socket.create_connection(("127.0.0.1", cluster.port + 1), timeout=scaled(60))
@@ -60,7 +55,7 @@ def head_so_far(visitor):
 @pytest.mark.parametrize("lie", LIES, ids=lambda lie: lie.__name__)
 def test_a_lying_agent_harms_nobody_else_and_can_be_killed(cluster, api, bystander, lie):
     pids = [cluster.pid(name) for name in DAEMONS]
-    before = {pid: (peak_memory(pid), len(descriptors(pid))) for pid in pids}
+    before = {pid: (status_bytes(pid, "VmHWM"), len(descriptors(pid))) for pid in pids}
     sandbox_id = api.create()
     with Liar(cluster, sandbox_id, lie) as liar:
         with ThreadPoolExecutor() as pool, contextlib.ExitStack() as stack:
@@ -74,13 +69,22 @@ def test_a_lying_agent_harms_nobody_else_and_can_be_killed(cluster, api, bystand
         assert api.state(sandbox_id) is None
 
     assert [cluster.pid(name) for name in DAEMONS] == pids
-    assert all(peak_memory(pid) < before[pid][0] + 32 * MIB for pid in pids)
+    assert all(status_bytes(pid, "VmHWM") < before[pid][0] + 32 * MIB for pid in pids)
     wait_until(
         lambda: all(len(descriptors(pid)) < before[pid][1] + VISITS // 2 for pid in pids),
         "the liar's connections to be closed",
     )
     for name in DAEMONS:
         assert all("program" in json.loads(line) for line in cluster.log(name).splitlines())
+
+
+@pytest.mark.parametrize("code, status", [(5, 400), (15, 500)], ids=["not found", "cancelled"])
+def test_an_agent_cannot_say_that_its_sandbox_or_the_client_has_gone(cluster, api, code, status):
+    sandbox_id = api.create()
+    with Liar(cluster, sandbox_id, lambda _, link, __: link.sendall(framed(bytes([8, code])))):
+        with visit(cluster, sandbox_id) as visitor:
+            assert reply_on(visitor).status == status
+        api.call("DELETE", f"/sandboxes/{sandbox_id}")
 
 
 @pytest.mark.slow

@@ -108,6 +108,31 @@ def test_a_copy_has_its_own_name_and_commands_have_every_cpu(create):
     assert run(box, look).split() == [box.sandbox_id, box.sandbox_id, "1", "2"]
 
 
+def machine_of(cluster, box):
+    return cluster.log("nodelet").rpartition(f"{box.sandbox_id} runs on machine ")[2][:12]
+
+
+@pytest.mark.lab
+def test_a_vmms_group_has_room_for_its_page_tables_and_its_block_map(cluster, create):
+    box = create()
+    machine = machine_of(cluster, box)
+    info = cluster.api("GET", f"/sandboxes/{box.sandbox_id}").json()
+    files = rf"-regex '.*/{machine}/memory.\(max\|limit_in_bytes\)'"
+    limit = cluster.shell(f"find /sys/fs/cgroup {files} -exec cat {{}} +")
+    memory, disk = info["memoryMB"], info["diskSizeMB"]
+    assert int(limit) == ((memory + 128) << 20) + 8192 * (memory + disk)
+
+
+@pytest.mark.slow
+def test_a_save_goes_on_after_many_that_left_layers_behind(cluster, create):
+    box = create()
+    folder = f"$CUBE_HOME/node/machines/{machine_of(cluster, box)}"
+    cluster.shell(f"cd {folder}; for n in 1 2 3 4 5 6 7 8; do : >disk-000000000000000$n; done")
+    run(box, "echo kept >/root/mark")
+    box.pause(keep_memory=False)
+    assert run(box.connect(request_timeout=scaled(120)), "cat /root/mark") == "kept\n"
+
+
 @pytest.mark.slow
 def test_the_agent_keeps_to_one_cpu_unless_it_is_busy(cluster, create):
     def cpus_after(command):

@@ -15,6 +15,7 @@
 #include "nodelet/machine/changes.h"
 #include "nodelet/microvm/chain.h"
 #include "nodelet/microvm/lesson.h"
+#include "nodelet/sandbox/lifecycle.h"
 
 enum {
     TIMEOUT_MS = 60000
@@ -40,6 +41,7 @@ TestSuite(liar, .init = make_folder, .fini = remove_folder);
 static enum {
     HONEST,
     KEEPS_WRITING,
+    FAILS,
     NAMES_TWICE,
     INVENTS
 } conduct;
@@ -74,6 +76,9 @@ static void serve_as_vmm(int fd, void *unused)
         saved.n_memory_layers = conduct >= NAMES_TWICE ? 2 : 1;
         saved.state = (ProtobufCBinaryData){1, (uint8_t *)""};
         reply.saved = &saved;
+        reply.code = conduct == FAILS ? ERROR_NO_SPACE : ERROR_NONE;
+    } else if (request->action_case == CUBE__VMM_REQUEST__ACTION_DISK_LAYERS) {
+        reply.saved = &saved;
     } else {
         set.read = runs;
         set.n_read = ARRAY_SIZE(runs);
@@ -91,7 +96,8 @@ static void listen_as(const char *name, void (*serve)(int fd, void *context))
 /* The checkpoint's one layer of memory, or -1 if the VMM is not believed. */
 static int checkpoint(struct chain *chain)
 {
-    auto_free char *target = xasprintf("%s/checkpoint-%d", folder, conduct);
+    static int count;
+    auto_free char *target = xasprintf("%s/checkpoint-%d", folder, count++);
     cr_assert(folder_make(target, 0700, &err));
     if (!chain_checkpoint(chain, &machine, &(struct checkpoint_request){.folder = target},
                           &(uint64_t){0}, &err))
@@ -125,6 +131,105 @@ static void save_with_each_conduct(void *unused)
 Test(liar, a_vmm_can_neither_change_a_saved_layer_nor_pad_its_lists)
 {
     task_run(save_with_each_conduct, NULL);
+}
+
+static void save_many_times(void *unused)
+{
+    (void)unused;
+    listen_as("vmm.sock", serve_as_vmm);
+    Cube__MicrovmRecord *record = record_new();
+    struct chain *chain = chain_new(&machine, record);
+    auto_message Cube__MicrovmRecord *empty = record_new();
+    conduct = FAILS;
+    /* An older VMM is not asked what it does not know. */
+    for (int i = 0; i < 10; i++)
+        cr_assert(checkpoint(chain) < 0 && err.code == ERROR_NO_SPACE, "%s", err.message);
+    cr_assert_eq(record_count_strays(empty, folder).unlisted, 10);
+    record->lists_layers = true;
+    for (int i = 0; i < 30; i++) {
+        cr_assert(checkpoint(chain) < 0 && err.code == ERROR_NO_SPACE, "%s", err.message);
+        cr_assert_leq(record_count_strays(empty, folder).unlisted, 8);
+    }
+
+    conduct = KEEPS_WRITING;
+    int hoard[30], count = 0;
+    for (int layer; count < 30 && (layer = checkpoint(chain)) >= 0; close(layer))
+        hoard[count++] = kept;
+    cr_assert(count == 8 && strstr(err.message, "keeps files"), "%d: %s", count, err.message);
+
+    while (count > 0)
+        close(hoard[--count]);
+    conduct = HONEST;
+    auto_close int layer = checkpoint(chain);
+    cr_assert_geq(layer, 0, "%s", err.message);
+    chain_release(chain);
+}
+
+Test(liar, a_vmm_gathers_files_neither_by_keeping_them_nor_by_failing_its_saves)
+{
+    task_run(save_many_times, NULL);
+}
+
+static void refuse_calls(int fd, void *unused)
+{
+    (void)unused;
+    auto_close int connection = fd;
+    auto_message Cube__ChannelOpen *open =
+        stream_read_message(fd, &cube__channel_open__descriptor, MIB, TIMEOUT_MS, NULL);
+    channel_write_reply(connection, NULL, &(struct error){.code = ERROR_NOT_FOUND}, TIMEOUT_MS,
+                        NULL);
+}
+
+static bool start_refusing(struct machine *started, const struct machine_source *source,
+                           struct error *out)
+{
+    (void)source;
+    stream_serve(stream_listen(started->channel, out), refuse_calls, NULL);
+    return text_copy(started->envd_version, sizeof(started->envd_version), "1");
+}
+
+static bool save_nothing(struct machine *saved, const struct checkpoint_request *request,
+                         uint64_t *size, struct error *out)
+{
+    (void)saved, (void)request, (void)out;
+    *size = 0;
+    return true;
+}
+
+static bool go_on(struct machine *stopped, struct error *out)
+{
+    (void)stopped, (void)out;
+    return true;
+}
+
+static void pause_a_refuser(void *unused)
+{
+    (void)unused;
+    static const struct backend refusing = {.name = "refusing",
+                                            .keeps_memory = true,
+                                            .process_limit = 1,
+                                            .start = start_refusing,
+                                            .checkpoint = save_nothing,
+                                            .proceed = go_on};
+    auto_release struct sandbox *sandbox = sandbox_add("refuser");
+    sandbox->spec = message_copy(&(Cube__NodeSandboxSpec)CUBE__NODE_SANDBOX_SPEC__INIT);
+    sandbox->launch = message_copy(&(Cube__StoredLaunch)CUBE__STORED_LAUNCH__INIT);
+    sandbox->machine = machine_create(&(struct machine_source){&refusing, .checkpoint = folder},
+                                      &(struct machine_resources){0}, &err);
+    cr_assert(sandbox->machine && folder_make(sandbox->folder, 0700, &err), "%s", err.message);
+
+    Cube__NodePauseRequest request = {.files_only = true};
+    cr_assert_not(lifecycle_pause(sandbox, &request, &err));
+    cr_assert_eq(err.code, ERROR_INVALID, "%s", err.message);
+    request.overdue = true;
+    cr_assert(lifecycle_pause(sandbox, &request, &err), "%s", err.message);
+    cr_assert(sandbox->memory_kept && !sandbox->machine);
+    machine_drain();
+}
+
+Test(liar, a_guest_that_will_not_write_its_files_out_is_paused_at_its_deadline_all_the_same)
+{
+    task_run(pause_a_refuser, NULL);
 }
 
 static void serve_drips(int fd, void *unused)

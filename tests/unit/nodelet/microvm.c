@@ -1,11 +1,13 @@
 #include <criterion/criterion.h>
 #include <fcntl.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 
 #include "common/base/alloc.h"
 #include "common/base/file.h"
 #include "common/base/text.h"
 #include "nodelet/microvm/chain.h"
+#include "nodelet/microvm/hold.h"
 
 static char folder[] = "/tmp/cube-record-XXXXXX";
 static Cube__MicrovmRecord *record;
@@ -96,6 +98,25 @@ Test(microvm, a_sweep_keeps_what_is_listed_and_the_top_layer)
     cr_assert(file_exists(record_path(path, folder, FILE_DISK, 3)));
     cr_assert_not(file_exists(record_path(path, folder, FILE_DISK, 4)));
     cr_assert_not(file_exists(record_path(path, folder, FILE_MEMORY, 1)));
+}
+
+Test(microvm, a_layer_that_was_lent_is_counted_until_even_its_mapping_has_gone)
+{
+    add_layer(3);
+    int lent = record_lend(folder, 3, &err);
+    void *mapped = mmap(NULL, 4096, PROT_READ, MAP_PRIVATE, lent, 0);
+    close(lent);
+    auto_close int by_another_machine = record_open(folder, FILE_DISK, 3, &err);
+    cr_assert(hold_mark_lent(by_another_machine, "/another", &err));
+    message_free(record->disk[--record->n_disk]);
+    for (int sweeps = 0; sweeps < 2; sweeps++) {
+        record_sweep(record, folder, 0);
+        struct record_strays strays = record_count_strays(record, folder);
+        cr_assert(strays.lent == 1 && strays.unlisted == 0);
+    }
+    munmap(mapped, 4096);
+    record_sweep(record, folder, 0);
+    cr_assert_eq(record_count_strays(record, folder).lent, 0);
 }
 
 Test(microvm, merging_keeps_a_chain_short_and_copies_each_byte_a_few_times)
