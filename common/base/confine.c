@@ -55,6 +55,7 @@ bool confine_calls(const struct allowed_call *calls, size_t count, struct error 
         failure = allow(filter, (struct allowed_call){.number = harmless[i]});
     for (size_t i = 0; !failure && i < count; i++)
         failure = allow(filter, calls[i]);
+    failure = failure ?: seccomp_rule_add(filter, SCMP_ACT_ERRNO(ENOSYS), SYS_clone3, 0);
     failure = failure ?: seccomp_load(filter);
     seccomp_release(filter);
     errno = -failure;

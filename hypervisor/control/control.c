@@ -91,6 +91,9 @@ static bool handle(int connection, const Cube__VmmRequest *request, Cube__VmmRep
         return reply->working_set != NULL;
     case CUBE__VMM_REQUEST__ACTION_REOPEN:
         return reopen(connection, err);
+    case CUBE__VMM_REQUEST__ACTION_DISK_LAYERS:
+        reply->saved = snapshot_list_disk(&machine);
+        return true;
     default:
         return error_set(err, ERROR_UNSUPPORTED, "this VMM does not know the request");
     }
@@ -126,7 +129,8 @@ static bool start(int connection, struct error *err)
     loop_base();
     auto_message Cube__VmmStart *request = stream_read_message(
         connection, &cube__vmm_start__descriptor, START_SIZE_MAX, timeout(), err);
-    if (!request || !machine_build(&machine, kvm, request, err) || !jail_lock(largest_file(), err))
+    if (!request || !jail_narrow(err) || !machine_build(&machine, kvm, request, err) ||
+        !jail_lock(largest_file(), err))
         return false;
     stream_serve(request->control, serve, &one_request);
     return true;

@@ -8,6 +8,7 @@
 #include <linux/if_tun.h>
 #include <linux/kvm.h>
 #include <linux/seccomp.h>
+#include <linux/userfaultfd.h>
 #include <sched.h>
 #include <signal.h>
 #include <sys/ioctl.h>
@@ -46,11 +47,18 @@ static const uint32_t allowed_ioctls[] = {
     TUNSETVNETHDRSZ,
 };
 
+/* What building a machine takes beyond those, and then locking the jail. */
+static const uint32_t building_calls[] = {
+    SYS_eventfd2, SYS_rt_sigaction,      SYS_set_robust_list,
+    SYS_rseq,     SYS_sched_getaffinity, SYS_seccomp,
+};
+
 /* The filter is written out here because compiling one with libseccomp would take longer than the
  * rest of a restore. */
 struct filter {
-    struct sock_filter code[2 * (ARRAY_SIZE(allowed_calls) + ARRAY_SIZE(allowed_ioctls)) + 64];
+    struct sock_filter code[2 * (ARRAY_SIZE(allowed_calls) + ARRAY_SIZE(allowed_ioctls)) + 96];
     unsigned short length;
+    uint32_t refusal;
 };
 
 /* In a pid namespace getpid gives 1, and the host's /proc still says which it is there. */
@@ -133,7 +141,7 @@ static size_t begin_call(struct filter *filter, uint32_t call, uint32_t argument
 
 static void end_call(struct filter *filter, size_t jump)
 {
-    decide(filter, SECCOMP_RET_TRAP);
+    decide(filter, filter->refusal);
     filter->code[jump].jf = (uint8_t)(filter->length - jump - 1);
 }
 
@@ -152,7 +160,29 @@ static void allow_with(struct filter *filter, uint32_t call, uint32_t argument, 
     end_call(filter, rules);
 }
 
-static void build_filter(struct filter *filter)
+static void fail_with(struct filter *filter, uint32_t call, uint32_t cause)
+{
+    emit(filter, BPF_JMP | BPF_JEQ | BPF_K, call, 0, 1);
+    decide(filter, SECCOMP_RET_ERRNO | cause);
+}
+
+static void allow_running_ioctls(struct filter *filter)
+{
+    for (size_t i = 0; i < ARRAY_SIZE(allowed_ioctls); i++)
+        allow_if_equal(filter, allowed_ioctls[i]);
+}
+
+static void allow_building_ioctls(struct filter *filter)
+{
+    const uint32_t others[] = {TUNSETOFFLOAD, TUNSETVNETHDRSZ, UFFDIO_API, UFFDIO_REGISTER};
+    for (size_t i = 0; i < ARRAY_SIZE(others); i++)
+        allow_if_equal(filter, others[i]);
+    emit(filter, BPF_ALU | BPF_AND | BPF_K, _IOC_TYPEMASK << _IOC_TYPESHIFT, 0, 0);
+    allow_if_equal(filter, KVMIO << _IOC_TYPESHIFT);
+}
+
+/* Leaves the call's number loaded. */
+static void begin_filter(struct filter *filter, void (*allow_ioctls)(struct filter *))
 {
     load(filter, offsetof(struct seccomp_data, arch));
     emit(filter, BPF_JMP | BPF_JEQ | BPF_K, AUDIT_ARCH_X86_64, 1, 0);
@@ -160,8 +190,7 @@ static void build_filter(struct filter *filter)
     load(filter, offsetof(struct seccomp_data, nr));
 
     size_t rules = begin_call(filter, SYS_ioctl, 1);
-    for (size_t i = 0; i < ARRAY_SIZE(allowed_ioctls); i++)
-        allow_if_equal(filter, allowed_ioctls[i]);
+    allow_ioctls(filter);
     end_call(filter, rules);
     for (size_t i = 0; i < ARRAY_SIZE(allowed_calls); i++)
         allow_if_equal(filter, allowed_calls[i]);
@@ -173,9 +202,33 @@ static void build_filter(struct filter *filter)
     /* Room that is taken beyond a file's end does not count towards the limit on its size. */
     allow_with(filter, SYS_fallocate, 1, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE);
     /* The C library now and then looks for a file of settings, and does without. */
-    emit(filter, BPF_JMP | BPF_JEQ | BPF_K, SYS_openat, 0, 1);
-    decide(filter, SECCOMP_RET_ERRNO | EACCES);
-    decide(filter, SECCOMP_RET_TRAP);
+    fail_with(filter, SYS_openat, EACCES);
+}
+
+static bool install(struct filter *filter, struct error *err)
+{
+    decide(filter, filter->refusal);
+    struct sock_fprog program = {.len = filter->length, .filter = filter->code};
+    if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 ||
+        syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_TSYNC, &program) != 0)
+        return error_from_errno(err, "filter the VMM's system calls");
+    return true;
+}
+
+bool jail_narrow(struct error *err)
+{
+    struct filter filter = {.refusal = SECCOMP_RET_ERRNO | EPERM};
+    begin_filter(&filter, allow_building_ioctls);
+    for (size_t i = 0; i < ARRAY_SIZE(building_calls); i++)
+        allow_if_equal(&filter, building_calls[i]);
+    allow_with(&filter, SYS_clone, 0, CONFINE_THREAD_FLAGS);
+    fail_with(&filter, SYS_clone3, ENOSYS); /* its flags cannot be read, and clone will do */
+    allow_with(&filter, SYS_sched_setscheduler, 1, SCHED_BATCH);
+    allow_with(&filter, SYS_fcntl, 1, F_SETFL);
+    allow_with(&filter, SYS_userfaultfd, 0, O_CLOEXEC | UFFD_USER_MODE_ONLY);
+    allow_with(&filter, SYS_prlimit64, 1, RLIMIT_FSIZE);
+    allow_with(&filter, SYS_prctl, 0, PR_SET_NO_NEW_PRIVS);
+    return install(&filter, err);
 }
 
 /* The call has not been made. This only leaves its number in the console's log. */
@@ -203,11 +256,9 @@ bool jail_lock(uint64_t file_size_max, struct error *err)
     if (!limit_files(file_size_max))
         return error_from_errno(err, "limit the size of the VMM's files");
     struct sigaction action = {.sa_sigaction = on_forbidden_call, .sa_flags = SA_SIGINFO};
-    struct filter filter = {.length = 0};
-    build_filter(&filter);
-    struct sock_fprog program = {.len = filter.length, .filter = filter.code};
-    if (sigaction(SIGSYS, &action, NULL) < 0 || prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 ||
-        syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_TSYNC, &program) != 0)
-        return error_from_errno(err, "filter the VMM's system calls");
-    return true;
+    if (sigaction(SIGSYS, &action, NULL) < 0)
+        return error_from_errno(err, "watch for forbidden system calls");
+    struct filter filter = {.refusal = SECCOMP_RET_TRAP};
+    begin_filter(&filter, allow_running_ioctls);
+    return install(&filter, err);
 }

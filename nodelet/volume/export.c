@@ -18,6 +18,7 @@
 #include "common/loop/process.h"
 #include "nodelet/container/identity.h"
 #include "nodelet/machine/cgroup.h"
+#include "nodelet/volume/filter.h"
 
 #define SERVER "/usr/sbin/diod"
 #define TREE "/volume"
@@ -141,7 +142,8 @@ static bool spawn_server(int users, struct error *err)
     if (child == 0) {
         int null = open("/dev/null", O_RDWR | O_CLOEXEC);
         if (drop_privileges(users) && fcntl(CONNECTION_FD, F_SETFL, 0) == 0 &&
-            dup2(null, STDOUT_FILENO) >= 0 && dup2(null, STDERR_FILENO) >= 0)
+            dup2(null, STDOUT_FILENO) >= 0 && dup2(null, STDERR_FILENO) >= 0 &&
+            volume_filter_calls(NULL))
             execve(SERVER,
                    (char **)ARGV("diod", "--foreground", "--no-auth", "--no-userdb", "--rfdno=3",
                                  "--wfdno=3", "--nwthreads=4", "--statfs-passthru",

@@ -1,6 +1,6 @@
 /* Serves a host folder to a microVM as 9P, over a connection of the agent's channel. The server is
  * diod, which trusts its client, so it runs in namespaces that hold only that folder and its own
- * libraries, as no user of the host, and in the machine's cgroup. */
+ * libraries, as no user of the host, under a system call filter, and in the machine's cgroup. */
 #pragma once
 
 #include "nodelet/machine/machine.h"

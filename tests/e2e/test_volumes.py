@@ -153,6 +153,16 @@ def test_sandboxes_share_a_volume_which_outlives_them(volume):
     assert volume.get_info("/mine").uid == 1000
 
 
+@pytest.mark.lab
+def test_each_kind_of_file_operation_works_on_a_volume(volume):
+    """On a microVM each is a system call that the server's filter must allow."""
+    script = """set -e; cd /v; mkdir d e; echo text >d/a; ln d/a d/b; ln -s a d/c; mv d/b b; mkfifo p
+        chmod 640 b; chown 7:8 b; truncate -s 2 b; touch -d @1000 b; sync b; flock b true; rmdir e
+        rm p; df . >/dev/null; readlink d/c; stat -c '%a %u:%g %s %Y %h' d/a; ls d"""
+    with mounting({"/v": volume}) as box:
+        assert run(box, script, user="root").split() == "a 640 7:8 2 1000 2 a c".split()
+
+
 def test_a_sandbox_cannot_overfill_a_volume(volume):
     with mounting({"/v": volume}) as box, pytest.raises(CommandExitException, match="No space"):
         run(box, "dd if=/dev/zero of=/v/large bs=1M count=33")

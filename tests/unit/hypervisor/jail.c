@@ -1,5 +1,7 @@
 #include <criterion/criterion.h>
 #include <fcntl.h>
+#include <linux/kvm.h>
+#include <pthread.h>
 #include <signal.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
@@ -189,6 +191,39 @@ Test(jail, it_cannot_open_a_file_make_a_socket_or_run_a_program)
         for (size_t j = 0; j < ARRAY_SIZE(forbidden); j++)
             cr_assert_eq(in_jail(jails[i], forbidden[j]), FORBIDDEN, "case %zu", j);
     }
+}
+
+static bool is_refused(long result)
+{
+    return result == -1 && errno == EPERM;
+}
+
+static void *idle(void *unused)
+{
+    return unused;
+}
+
+/* The number of the first check that fails, or 0. */
+static int try_while_building(void)
+{
+    pthread_t thread;
+    const bool held[] = {
+        open_file() && open_another_way() && make_socket() && make_process() && map_code(),
+        is_refused(run_program()) && is_refused(signal_another()) && is_refused(other_ioctl()),
+        is_refused(syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0)) && is_refused(unshare(CLONE_NEWUSER)),
+        ioctl(-1, KVM_CREATE_VCPU, 0) < 0 && errno == EBADF,
+        pthread_create(&thread, NULL, idle, NULL) == 0 && pthread_join(thread, NULL) == 0,
+        lock(NULL),
+    };
+    for (size_t i = 0; i < ARRAY_SIZE(held); i++)
+        if (!held[i])
+            return (int)i + 1;
+    return 0;
+}
+
+Test(jail, while_it_reads_a_snapshot_it_can_build_a_machine_and_no_more)
+{
+    cr_assert_eq(in_jail(jail_narrow, try_while_building), 0);
 }
 
 Test(jail, a_file_cannot_outgrow_the_limit)
