@@ -16,12 +16,14 @@
 #include "nodelet/door/door.h"
 #include "nodelet/door/links.h"
 #include "nodelet/door/metrics.h"
+#include "nodelet/door/uplink.h"
 #include "nodelet/embedded/import.h"
 #include "nodelet/image/pull.h"
 #include "nodelet/layer/pieces.h"
 #include "nodelet/machine/cgroup.h"
 #include "nodelet/machine/files.h"
 #include "nodelet/network/network.h"
+#include "nodelet/network/secrets.h"
 #include "nodelet/pool/pool.h"
 #include "nodelet/sandbox/monitor.h"
 #include "nodelet/service/gauges.h"
@@ -73,7 +75,9 @@ static bool enter_cluster(struct rpc_server *server, struct error *err)
 {
     rpc_server_offer(server, scheduler_only);
     links_door_offer(DOOR_RPC, serve_calls, server);
-    return member_start(PEER_NODE, settings()->id, err) && links_door_open(err);
+    uplink_door_use();
+    return member_start(PEER_NODE, settings()->id, err) && secrets_serve(err) &&
+           links_door_open(err);
 }
 
 static bool start(struct error *err)
@@ -104,6 +108,7 @@ static void stop(void)
     pool_stop();
     machine_drain();
     links_door_close();
+    uplink_door_close();
     metrics_door_close();
 }
 
@@ -141,6 +146,8 @@ int main(int argc, char **argv)
         links_door_main();
     if (argc == 3 && text_equal(argv[1], DOOR_OPTION) && text_equal(argv[2], METRICS_DOOR))
         metrics_door_main();
+    if (argc == 3 && text_equal(argv[1], DOOR_OPTION) && text_equal(argv[2], UPLINK_DOOR))
+        uplink_door_main();
     pieces_decode_apart();
     if (argc > 1 && text_equal(argv[1], IMPORT_OPTION))
         return import_main(argc - 2, argv + 2);

@@ -161,9 +161,7 @@ bool identity_decode(struct identity *identity, const char *text, struct error *
 bool identity_save(const struct identity *identity, const char *path, struct error *err)
 {
     auto_free char *text = identity_encode(identity);
-    struct peer self;
-    bool shared = identity_subject(identity->own.x509, &self) && self.role == PEER_NODE;
-    return file_replace(path, text, strlen(text), shared ? 0640 : 0600, err);
+    return file_replace(path, text, strlen(text), 0600, err);
 }
 
 bool identity_load(struct identity *identity, const char *path, struct error *err)

@@ -46,7 +46,6 @@ bool identity_is_due(const struct identity *identity);
 /* As PEM text, on the heap: a line with the version, the key, the certificate, the authority. */
 char *identity_encode(const struct identity *identity);
 bool identity_decode(struct identity *identity, const char *text, struct error *err);
-/* The same as a file, replaced atomically. A node's can be read by its group, which is the
- * switch's. Both block. */
+/* The same as a file, replaced atomically. Both block. */
 bool identity_save(const struct identity *identity, const char *path, struct error *err);
 bool identity_load(struct identity *identity, const char *path, struct error *err);

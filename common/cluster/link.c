@@ -3,7 +3,8 @@
 #include "common/base/alloc.h"
 #include "common/base/clock.h"
 #include "common/base/log.h"
-#include "common/base/table.h"
+#include "common/base/share.h"
+#include "common/base/tally.h"
 #include "common/base/text.h"
 #include "common/cluster/dial.h"
 #include "common/cluster/settings.h"
@@ -33,8 +34,10 @@ struct offer {
 
 static SSL_CTX *context;
 static link_judge *judge;
+static link_opener *opener = link_open_on;
 static struct table offers;
 static size_t strangers;
+static struct tally strangers_by_client;
 
 void link_set_identity(const struct identity *identity)
 {
@@ -118,28 +121,46 @@ static const struct offer *greet(struct transport *link, struct peer *peer, int 
     return wire_write_reply(link, NULL, offer ? NULL : err, timeout_ms) ? offer : NULL;
 }
 
+static bool let_stranger_in(const char *client)
+{
+    if (strangers >= STRANGERS_MAX &&
+        !share_has_reserve(tally_of(&strangers_by_client, client), strangers, STRANGERS_MAX))
+        return false;
+    strangers++;
+    tally_add(&strangers_by_client, client);
+    return true;
+}
+
+static void let_stranger_go(const char *client)
+{
+    strangers--;
+    tally_subtract(&strangers_by_client, client);
+}
+
 static void accept_link(int fd, void *unused)
 {
     (void)unused;
     auto_transport struct transport *link = transport_new(fd);
-    if (!context || strangers >= STRANGERS_MAX)
-        return;
-    char from[TCP_ADDRESS_SIZE];
+    char from[TCP_ADDRESS_SIZE], client[TCP_ADDRESS_SIZE];
     tcp_peer(fd, from);
+    tcp_client_of(from, client);
+    if (!context || !let_stranger_in(client))
+        return;
     struct peer peer = {.role = PEER_STRANGER};
     struct error err = {0};
     auto_close int onward = -1;
-    strangers++;
     const struct offer *offer = greet(link, &peer, &onward, &err);
     bool proved = peer.role != PEER_STRANGER;
-    strangers -= proved;
+    if (proved)
+        let_stranger_go(client);
     if (offer && offer->relay)
         offer->relay(link, take_fd(&onward));
     else if (offer)
         offer->handle(link, &peer, offer->context);
     else
         log_debug("refused a connection from %s: %s", from, err.message);
-    strangers -= !proved;
+    if (!proved)
+        let_stranger_go(client);
 }
 
 void link_serve(int listener)
@@ -156,18 +177,15 @@ bool link_listen(int64_t port, struct error *err)
     return fd >= 0;
 }
 
-static struct transport *reach(const char *address, SSL_CTX *const *tls, int64_t deadline,
-                               struct error *err)
+static bool shake_hands(struct transport *link, SSL_CTX *tls, const char *address, int64_t deadline,
+                        struct error *err)
 {
-    int fd = dial_address(address, deadline_left(deadline), err);
-    auto_transport struct transport *link = fd < 0 ? NULL : transport_new(fd);
-    /* Only now is *tls read, since a renewal may have replaced it during the wait. */
-    if (!link || tls_connect_mutual(link, *tls, deadline_left(deadline), err))
-        return take_pointer(&link);
+    if (tls_connect_mutual(link, tls, deadline_left(deadline), err))
+        return true;
     long verdict = SSL_get_verify_result(tls_session(link));
     if (verdict == X509_V_ERR_SELF_SIGNED_CERT_IN_CHAIN)
         error_format(err, ERROR_FORBIDDEN, "the daemon at %s belongs to another cluster", address);
-    return NULL;
+    return false;
 }
 
 static bool check_answerer(struct transport *link, const struct peer *wanted, struct error *err)
@@ -182,39 +200,65 @@ static bool check_answerer(struct transport *link, const struct peer *wanted, st
     return is_welcome(&peer, err);
 }
 
-static struct transport *open_with(SSL_CTX *const *tls, const char *url, const char *service,
-                                   int64_t timeout_ms, struct error *err)
+/* With no errno, which callers could take for that of a port in a sandbox. */
+static void fail_to_open(const struct error *cause, struct error *err)
 {
-    int64_t deadline = deadline_after(timeout_ms);
-    struct peer wanted;
-    const char *address = peer_url_parse(url, &wanted, err);
-    if (!address)
-        return NULL;
+    error_format(err, cause->code == ERROR_FORBIDDEN ? cause->code : ERROR_UNAVAILABLE, "%s",
+                 cause->message);
+}
+
+static int dial(const char *url, int64_t timeout_ms, struct error *err)
+{
+    struct error cause = {0};
+    const char *address = peer_url_parse(url, &(struct peer){0}, err);
+    int fd = address ? dial_address(address, timeout_ms, &cause) : -1;
+    if (address && fd < 0)
+        fail_to_open(&cause, err);
+    return fd;
+}
+
+static struct transport *open_with(SSL_CTX *tls, int fd, const char *url, const char *service,
+                                   int64_t deadline, struct error *err)
+{
+    auto_transport struct transport *link = transport_new(fd);
     Cube__LinkOpen open = CUBE__LINK_OPEN__INIT;
     open.version = VERSION;
     open.service = (char *)service;
+    struct peer wanted;
     struct error cause = {0};
-    auto_transport struct transport *link = reach(address, tls, deadline, &cause);
-    if (link && check_answerer(link, &wanted, &cause) &&
+    const char *address = peer_url_parse(url, &wanted, &cause);
+    if (address && shake_hands(link, tls, address, deadline, &cause) &&
+        check_answerer(link, &wanted, &cause) &&
         wire_write_message(link, &open, deadline_left(deadline), &cause) &&
         wire_read_reply(link, NULL, NULL, deadline_left(deadline), &cause))
         return take_pointer(&link);
-    /* With no errno, which callers could take for that of a port in a sandbox. */
-    error_format(err, cause.code == ERROR_FORBIDDEN ? cause.code : ERROR_UNAVAILABLE, "%s",
-                 cause.message);
+    fail_to_open(&cause, err);
     return NULL;
+}
+
+struct transport *link_open_on(int fd, const char *url, const char *service, int64_t timeout_ms,
+                               struct error *err)
+{
+    return open_with(context, fd, url, service, deadline_after(timeout_ms), err);
+}
+
+void link_set_opener(link_opener *open)
+{
+    opener = open;
 }
 
 struct transport *link_open(const char *url, const char *service, int64_t timeout_ms,
                             struct error *err)
 {
+    int64_t deadline = deadline_after(timeout_ms);
+    int fd = -1;
     if (!context)
         error_format(err, ERROR_UNAVAILABLE, "this daemon has no certificate of the cluster's yet");
     else if (X509_cmp_current_time(X509_get0_notAfter(SSL_CTX_get0_certificate(context))) < 0)
         error_format(err, ERROR_FORBIDDEN, "this machine's certificate has expired; join it again");
     else
-        return open_with(&context, url, service, timeout_ms, err);
-    return NULL;
+        fd = dial(url, timeout_ms, err);
+    return fd < 0 ? NULL : opener(fd, url, service, deadline_left(deadline), err);
 }
 
 /* Trusts the one certificate of those sent that has the fingerprint, and verifies as usual. */
@@ -233,9 +277,13 @@ static int verify_pinned(X509_STORE_CTX *verification, void *fingerprint)
 struct transport *link_open_pinned(const char *url, const char *fingerprint, const char *service,
                                    int64_t timeout_ms, struct error *err)
 {
+    int64_t deadline = deadline_after(timeout_ms);
+    int fd = dial(url, timeout_ms, err);
+    if (fd < 0)
+        return NULL;
     SSL_CTX *pinned = tls_mutual_context();
     SSL_CTX_set_cert_verify_callback(pinned, verify_pinned, (void *)fingerprint);
-    struct transport *link = open_with(&pinned, url, service, timeout_ms, err);
+    struct transport *link = open_with(pinned, fd, url, service, deadline, err);
     SSL_CTX_free(pinned);
     return link;
 }

@@ -42,7 +42,13 @@ bool link_listen(int64_t port, struct error *err);
  * either end ERROR_FORBIDDEN. */
 struct transport *link_open(const char *url, const char *service, int64_t timeout_ms,
                             struct error *err);
-/* The same with no identity, to a scheduler whose authority has this fingerprint. */
+/* The same on a socket that is connected to the URL's address already, which it takes. */
+typedef struct transport *link_opener(int fd, const char *url, const char *service,
+                                      int64_t timeout_ms, struct error *err);
+link_opener link_open_on;
+/* Has link_open use this for that part. */
+void link_set_opener(link_opener *open);
+/* As link_open with no identity, to a scheduler whose authority has this fingerprint. */
 struct transport *link_open_pinned(const char *url, const char *fingerprint, const char *service,
                                    int64_t timeout_ms, struct error *err);
 

@@ -1,7 +1,5 @@
 #include "common/cluster/member.h"
 
-#include <sys/stat.h>
-
 #include "common/base/alloc.h"
 #include "common/base/file.h"
 #include "common/base/log.h"
@@ -189,43 +187,6 @@ bool member_start(enum peer_role role, const char *name, struct error *err)
     if (!joined)
         sync_and_report();
     task_start(keep_in_sync, NULL);
-    return true;
-}
-
-static bool take_nodes_identity(struct error *err)
-{
-    static struct timespec loaded;
-    auto_free char *path = cluster_role_path(PEER_NODE, "identity.pem");
-    struct stat file;
-    if (stat(path, &file) < 0)
-        return error_from_errno(err, "read %s", path);
-    if (memcmp(&file.st_ctim, &loaded, sizeof(loaded)) != 0 && !load_identity(PEER_NODE, err))
-        return false;
-    loaded = file.st_ctim;
-    return true;
-}
-
-/* The link is made again between calls too, and after a refusal not for a while. */
-static void keep_following(void *unused)
-{
-    (void)unused;
-    for (;;) {
-        task_sleep(SYNC_INTERVAL_MS);
-        take_nodes_identity(NULL);
-    }
-}
-
-bool member_follow_node(struct error *err)
-{
-    bool joined = cluster_is_joined();
-    if (joined && !take_nodes_identity(err))
-        return false;
-    if (self.scheduler)
-        return true;
-    if (!connect_scheduler(err))
-        return false;
-    if (joined)
-        task_start(keep_following, NULL);
     return true;
 }
 

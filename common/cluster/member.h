@@ -9,19 +9,16 @@
 /* After cluster_settings_load. On a joined machine it reads HOME/cluster/ROLE. On the control
  * machine the identity stays in memory, and is issued for `name`. May wait. */
 bool member_start(enum peer_role role, const char *name, struct error *err);
-/* For a daemon that works for this machine's node and leaves its upkeep to the nodelet. Call it
- * before each use of member_scheduler, to take up a renewal. */
-bool member_follow_node(struct error *err);
 
-/* After either. Never NULL, and never freed. */
+/* After that. Never NULL, and never freed. */
 struct rpc_client *member_scheduler(void);
 /* The scheduler's peer_url, or NULL on the control machine. */
 const char *member_scheduler_url(void);
 
-/* For a daemon that has another process accept its links. `changed` runs in a task of its own after
- * each change to the next two. Both are on the heap: "" and NULL while there is none. */
+/* For a daemon that has other processes do its links' TLS. `changed` runs in a task of its own
+ * after each change to the next two. Both are on the heap: "" and NULL while there is none. */
 void member_on_change(void (*changed)(void *unused));
 char *member_identity_text(void);
 Cube__Revocations *member_copy_revocations(void);
-/* In that process: takes them up, and cuts the links of those that are revoked. */
+/* In such a process: takes them up, and cuts the links of those that are revoked. */
 bool member_stand_in(const char *identity, const Cube__Revocations *revocations, struct error *err);

@@ -1,16 +1,20 @@
 #include "common/cluster/stream.h"
 
+#include <event2/event_struct.h>
 #include <poll.h>
 #include <sys/socket.h>
 
 #include "common/base/alloc.h"
+#include "common/base/clock.h"
 #include "common/config/layout.h"
 #include "common/config/paths.h"
 #include "common/loop/fiber.h"
+#include "common/loop/loop.h"
 #include "common/loop/stream.h"
 
 enum {
-    BUFFER_SIZE = 64 << 10
+    BUFFER_SIZE = 64 << 10,
+    STUCK_CHECK_MS = 5000,
 };
 
 /* The end of what a side sends crosses as TLS's closing alert. TCP's FIN follows only once that
@@ -18,6 +22,7 @@ enum {
 struct relay {
     struct transport *link, *local;
     bool sent_all, takes_no_more;
+    bool local_leads; /* it opened the stream, and gives it up by closing */
 };
 
 static void leave_if_done(const struct relay *relay)
@@ -32,13 +37,35 @@ static bool has_hung_up(int fd)
     return poll(&watched, 1, 0) > 0;
 }
 
+static void end_if_abandoned(int fd, short events, void *argument)
+{
+    (void)fd, (void)events;
+    const struct relay *relay = argument;
+    if (has_hung_up(relay->link->fd) || (relay->local_leads && has_hung_up(relay->local->fd))) {
+        transport_abort(relay->local);
+        transport_abort(relay->link);
+    }
+}
+
+/* While a write waits nothing reads the other side, whose end would then go unnoticed. */
+static bool pass_on(struct relay *relay, struct transport *to, const char *data, ssize_t size)
+{
+    struct event stuck;
+    struct timeval interval = loop_interval(STUCK_CHECK_MS * time_scale());
+    event_assign(&stuck, loop_base(), -1, EV_PERSIST, end_if_abandoned, relay);
+    event_add(&stuck, &interval);
+    bool written = transport_write(to, data, (size_t)size, TASK_FOREVER, NULL);
+    event_del(&stuck);
+    return written;
+}
+
 static void send_all(void *argument)
 {
     struct relay *relay = argument;
     auto_free char *buffer = xmalloc(BUFFER_SIZE);
     ssize_t count;
     while ((count = transport_read(relay->local, buffer, BUFFER_SIZE, TASK_FOREVER, NULL)) > 0 &&
-           transport_write(relay->link, buffer, (size_t)count, TASK_FOREVER, NULL))
+           pass_on(relay, relay->link, buffer, count))
         ;
     if (count > 0) {
         /* The link is dead, but may still hold something to deliver. */
@@ -59,8 +86,7 @@ static void receive_all(struct relay *relay)
     auto_free char *buffer = xmalloc(BUFFER_SIZE);
     ssize_t count;
     while ((count = transport_read(relay->link, buffer, BUFFER_SIZE, TASK_FOREVER, NULL)) > 0) {
-        if (relay->takes_no_more ||
-            transport_write(relay->local, buffer, (size_t)count, TASK_FOREVER, NULL))
+        if (relay->takes_no_more || pass_on(relay, relay->local, buffer, count))
             continue;
         relay->takes_no_more = true;
         leave_if_done(relay);
@@ -75,14 +101,19 @@ static void receive_all(struct relay *relay)
     transport_abort(relay->link);
 }
 
-void cluster_stream_relay(struct transport *link, int fd)
+static void run_relay(struct transport *link, int fd, bool local_leads)
 {
     auto_transport struct transport *local = transport_new(fd);
-    struct relay relay = {.link = link, .local = local};
+    struct relay relay = {.link = link, .local = local, .local_leads = local_leads};
     struct task_group sender = {0};
     task_group_start(&sender, send_all, &relay);
     receive_all(&relay);
     task_group_wait(&sender);
+}
+
+void cluster_stream_relay(struct transport *link, int fd)
+{
+    run_relay(link, fd, false);
 }
 
 static bool make_pair(int pair[2], struct error *err)
@@ -101,7 +132,7 @@ struct bridge {
 static void run_bridge(void *argument)
 {
     auto_free struct bridge *bridge = argument;
-    cluster_stream_relay(bridge->link, bridge->fd);
+    run_relay(bridge->link, bridge->fd, true);
     transport_free(bridge->link);
 }
 

@@ -1,7 +1,7 @@
 #include "common/cluster/watch.h"
 
+#include <linux/tcp.h>
 #include <netinet/in.h>
-#include <netinet/tcp.h>
 #include <openssl/err.h>
 
 #include "common/base/alloc.h"
@@ -33,12 +33,18 @@ static void cut(struct transport *link)
     transport_abort(link);
 }
 
+static struct tcp_info info_of(const struct transport *link)
+{
+    struct tcp_info info = {0};
+    getsockopt(link->fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof(info)});
+    return info;
+}
+
 /* Keep-alive probes stop while data is unacknowledged, and TCP then tries for a quarter of an hour.
  * TCP_USER_TIMEOUT would also end a link whose peer only reads slowly. */
 static bool is_stranded(const struct transport *link)
 {
-    struct tcp_info info = {0};
-    getsockopt(link->fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof(info)});
+    struct tcp_info info = info_of(link);
     return (info.tcpi_retransmits > 0 || info.tcpi_probes > 1) &&
            MIN(info.tcpi_last_ack_recv, info.tcpi_last_data_recv) > PATIENCE_MS * time_scale();
 }
@@ -70,6 +76,9 @@ static void end_writing(struct transport *link)
 static void release(struct transport *link)
 {
     auto_free struct watched *watched = container_of(link->ops, struct watched, ops);
+    /* Its end would wait behind what the peer does not read. The FIN counts as a byte. */
+    if (link->aborted && info_of(link).tcpi_notsent_bytes > 1)
+        cut(link);
     LIST_REMOVE(watched, all);
     link->ops = watched->tls;
     link->ops->release(link);

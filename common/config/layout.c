@@ -43,9 +43,7 @@ static const struct place {
     {"cluster", IF_PRESENT, ACCOUNT_ROOT, ACCOUNT_ROOT, 0755},
     {"cluster/gateway", IF_PRESENT, ACCOUNT_API, ACCOUNT_API, 0700},
     {"cluster/proxy", IF_PRESENT, ACCOUNT_PROXY, ACCOUNT_PROXY, 0700},
-    /* The switch asks for secrets as the node. The folder passes its group on to each renewal. */
-    {"cluster/node", IF_PRESENT, ACCOUNT_ROOT, ACCOUNT_SWITCH, S_ISGID | 0710},
-    {"cluster/node/identity.pem", IF_PRESENT, ACCOUNT_ROOT, ACCOUNT_SWITCH, 0640},
+    {"cluster/node", IF_PRESENT, ACCOUNT_ROOT, ACCOUNT_ROOT, 0700},
 
     {"run", FOLDER, ACCOUNT_ROOT, ACCOUNT_ROOT, 0711},
     {"run/cube-scheduler.lock", EMPTY_FILE, ACCOUNT_SCHEDULER, ACCOUNT_SCHEDULER, 0600},
@@ -56,6 +54,7 @@ static const struct place {
     {"run/nodelet.sock", IF_PRESENT, ACCOUNT_ROOT, ACCOUNT_SCHEDULER, 0660},
     {"run/tunnel.sock", IF_PRESENT, ACCOUNT_ROOT, ACCOUNT_PROXY, 0660},
     {"run/volumes.sock", IF_PRESENT, ACCOUNT_ROOT, ACCOUNT_API, 0660},
+    {"run/secrets.sock", IF_PRESENT, ACCOUNT_ROOT, ACCOUNT_SWITCH, 0660},
     {"run/vswitch", FOLDER, ACCOUNT_SWITCH, ACCOUNT_SWITCH, 0700},
 };
 

@@ -76,13 +76,18 @@ static bool take_reply(struct remote *remote, struct error *err)
     return true;
 }
 
-static void use_link(struct remote *remote, struct transport *link)
+void remote_tune_link(struct transport *link)
 {
     link_set_impatient(link, RPC_LINK_PATIENCE_MS * time_scale());
     /* Or the kernel would go on sending a call after this process had died, and it could overtake
      * those of the next. */
     setsockopt(link->fd, SOL_SOCKET, SO_LINGER, &(struct linger){.l_onoff = 1},
                sizeof(struct linger));
+}
+
+static void use_link(struct remote *remote, struct transport *link)
+{
+    remote_tune_link(link);
     remote->link = link;
     remote->links_made++;
     tell_calls(remote);

@@ -10,6 +10,7 @@ enum {
 };
 
 struct remote;
+struct transport;
 
 struct remote *remote_new(const char *url, const char *peer, struct error *err);
 /* Calls in progress fail. */
@@ -18,3 +19,6 @@ bool remote_connected(const struct remote *remote);
 /* Waits. The request is sent again if the link breaks and is made again in time. */
 Cube__RpcReply *remote_call(struct remote *remote, const Cube__RpcRequest *request,
                             struct error *err);
+
+/* What is done to its link, for a process that holds the TCP connection in its place. */
+void remote_tune_link(struct transport *link);

@@ -43,7 +43,7 @@ static bool confine(const struct door_work *work, struct error *err)
 {
     /* With an address, sendto can make a connection (MSG_FASTOPEN). */
     const struct allowed_call shared[] = {
-        ALLOW_IF(accept4, 0, DOOR_LISTENER_FD),
+        ALLOW_IF(accept4, 0, DOOR_TCP_FD),
         ALLOW_IF(sendto, 4, 0),
         ALLOW_IF(write, 0, STDERR_FILENO),
         ALLOW(read),

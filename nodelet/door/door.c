@@ -40,7 +40,7 @@ static int make_pair(int *ours, struct error *err)
     return pair[1];
 }
 
-static bool spawn(struct door *door, struct error *err)
+static bool spawn(struct door *door, int socket, struct error *err)
 {
     /* The rest of the environment may hold secrets. */
     static const char *const kept[] = {"CUBE_LOG=", "CUBE_TIME_SCALE=", "OPENSSL_CONF="};
@@ -51,14 +51,14 @@ static bool spawn(struct door *door, struct error *err)
             if (text_after(*entry, kept[i]) && count < ARRAY_SIZE(kept))
                 environment[count++] = *entry;
 
-    auto_close int listener = take_port(door->address, err);
-    auto_close int ask = listener < 0 ? -1 : make_pair(&door->ask_fd, err);
+    auto_close int tcp = socket;
+    auto_close int ask = make_pair(&door->ask_fd, err);
     auto_close int news = ask < 0 ? -1 : make_pair(&door->news_fd, err);
     if (news < 0)
         return false;
     const struct process_options options = {
         .errors = STDERR_FILENO,
-        .fds = (int[]){listener, ask, news},
+        .fds = (int[]){tcp, ask, news},
         .fd_count = 3,
         .environment = environment,
     };
@@ -91,10 +91,12 @@ static int clear_away(struct door *door)
     return end_process(door);
 }
 
-static bool launch(struct door *door, struct error *err)
+/* Takes the socket, which is -1 after a failure. */
+static bool launch(struct door *door, int socket, struct error *err)
 {
     char ready;
-    if (spawn(door, err) &&
+    door->ask_fd = door->news_fd = -1;
+    if (socket >= 0 && spawn(door, socket, err) &&
         ((send_news(door, err) &&
           stream_read(door->news_fd, &ready, 1, PATIENCE_MS * time_scale(), err)) ||
          error_prefix(err, "start the %s", door->name)))
@@ -112,7 +114,7 @@ static bool replace(struct door *door)
         log_warn("the %s ended with status %d; starting another", door->name, status);
     for (struct error last = {0}, err; !door->closed; last = err) {
         task_sleep(RETRY_MS);
-        if (launch(door, &err))
+        if (launch(door, take_port(door->address, &err), &err))
             return true;
         if (!text_equal(err.message, last.message))
             log_error("%s", err.message);
@@ -134,11 +136,21 @@ bool door_open(struct door *door, const char *address, struct error *err)
 {
     task_mutex_hold(&door->busy);
     door->address = xstrdup(address);
-    door->ask_fd = door->news_fd = -1;
-    if (!launch(door, err))
+    if (!launch(door, take_port(address, err), err))
         return false;
     task_start(keep_open, door);
     return true;
+}
+
+int door_hand_over(struct door *door, int connection, struct error *err)
+{
+    auto_close int socket = connection;
+    task_mutex_hold(&door->busy);
+    if (door->pid > 0)
+        clear_away(door);
+    if (door->closed)
+        error_format(err, ERROR_UNAVAILABLE, "the nodelet is stopping");
+    return !door->closed && launch(door, take_fd(&socket), err) ? take_fd(&door->ask_fd) : -1;
 }
 
 void door_tell(struct door *door)

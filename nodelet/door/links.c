@@ -1,8 +1,5 @@
 #include "nodelet/door/links.h"
 
-#include <netinet/tcp.h>
-#include <sys/socket.h>
-
 #include "common/base/clock.h"
 #include "common/base/log.h"
 #include "common/base/rate.h"
@@ -80,14 +77,15 @@ static bool answer(int door)
            stream_write_fds(door, "", 1, &fd, fd >= 0, TASK_FOREVER, NULL);
 }
 
-static void write_news(Cube__DoorNews *news)
+void links_door_write_news(Cube__DoorNews *news)
 {
     auto_free char *identity = member_identity_text();
     message_set_text(&news->identity, identity);
     news->revocations = member_copy_revocations();
 }
 
-static struct door door = {.name = LINKS_DOOR, .write_news = write_news, .answer = answer};
+static struct door door = {
+    .name = LINKS_DOOR, .write_news = links_door_write_news, .answer = answer};
 
 static void pass_change_on(void *unused)
 {
@@ -143,19 +141,11 @@ static void serve(void)
 {
     for (size_t i = 0; i < DOOR_SERVICE_COUNT; i++)
         link_forward(services[i].name, services[i].roles, ask_nodelet, services[i].relay);
-    link_serve(DOOR_LISTENER_FD);
+    link_serve(DOOR_TCP_FD);
 }
 
 _Noreturn void links_door_main(void)
 {
-    const struct allowed_call calls[] = {
-        ALLOW(recvmsg),
-        ALLOW_IF(getsockopt, 2, TCP_INFO),
-        ALLOW_IF(setsockopt, 2, TCP_KEEPIDLE),
-        ALLOW_IF(setsockopt, 2, TCP_KEEPINTVL),
-        ALLOW_IF(setsockopt, 2, TCP_KEEPCNT),
-        ALLOW_IF(setsockopt, 2, TCP_USER_TIMEOUT),
-        ALLOW_IF(setsockopt, 2, SO_LINGER),
-    };
+    const struct allowed_call calls[] = {ALLOW(recvmsg), LINKS_CALLS};
     door_main(&(struct door_work){LINKS_DOOR, calls, ARRAY_SIZE(calls), take_news, serve});
 }

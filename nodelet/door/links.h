@@ -3,6 +3,9 @@
  * socket, and relays. It holds the node's key, and the nodelet believes it about who a peer is. */
 #pragma once
 
+#include <netinet/tcp.h>
+#include <sys/socket.h>
+
 #include "common/channel/tunnel.h"
 #include "common/cluster/stream.h"
 #include "proto/door.pb-c.h"
@@ -26,5 +29,12 @@ void links_door_close(void);
 /* The nodelet's side of one visit: the socket for the door, or -1. A visit that no honest door
  * would announce is ERROR_FORBIDDEN. */
 int links_door_admit(const Cube__DoorVisit *visit, struct error *err);
+
+/* What any door that holds links needs: the node's identity, and these system calls. */
+void links_door_write_news(Cube__DoorNews *news);
+#define LINKS_CALLS                                                                                \
+    ALLOW_IF(getsockopt, 2, TCP_INFO), ALLOW_IF(setsockopt, 2, TCP_KEEPIDLE),                      \
+        ALLOW_IF(setsockopt, 2, TCP_KEEPINTVL), ALLOW_IF(setsockopt, 2, TCP_KEEPCNT),              \
+        ALLOW_IF(setsockopt, 2, TCP_USER_TIMEOUT), ALLOW_IF(setsockopt, 2, SO_LINGER)
 
 _Noreturn void links_door_main(void);

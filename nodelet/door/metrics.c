@@ -69,7 +69,7 @@ static bool take_news(const Cube__DoorNews *news, struct error *err)
 
 static void serve(void)
 {
-    metrics_serve(DOOR_LISTENER_FD, ask_nodelet);
+    metrics_serve(DOOR_TCP_FD, ask_nodelet);
 }
 
 _Noreturn void metrics_door_main(void)

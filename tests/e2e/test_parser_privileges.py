@@ -3,8 +3,11 @@
 import bz2
 import contextlib
 import os
+import resource
 import signal
 import socket
+import struct
+import subprocess
 import uuid
 from pathlib import Path
 
@@ -12,8 +15,9 @@ import httpx
 import pytest
 from e2b import Sandbox, Volume
 from harness import PROGRAMS, images, scaled, wait_until
+from harness.internet import inside
 from harness.link import Link, Refused
-from harness.machines import NODE_PORT
+from harness.machines import NODE_PORT, SCHEDULER_PORT
 from harness.shortage import short_of_descriptors
 from harness.templates import Templates
 
@@ -125,6 +129,7 @@ def test_nothing_that_serves_a_sandbox_is_root(cluster, backend):
             with contextlib.suppress(OSError):
                 if f"/{machine}\n" in (process.folder / "cgroup").read_text():
                     members.append((process.name, process.is_privileged()))
+                    assert process.name != "diod" or process.has("Seccomp", "2")
     expected = {"container": {"cube-agent"}, "microvm": {"cube-vmm", "diod"}}.get(backend, set())
     assert members and expected <= dict(members).keys()
     assert not any(privileged for _, privileged in members), members
@@ -236,6 +241,76 @@ def test_no_root_process_listens_or_holds_an_accepted_connection(site):
             paths = {file for file in door.files() if file.startswith("/")}
             assert paths == {"/dev/null", str(machine.home / "log/cube-nodelet.log")}
             assert "CUBE_HOME" not in (door.folder / "environ").read_text()
+
+
+def test_a_joined_nodelet_has_a_door_for_its_own_link_too(site):
+    node = site["a"]
+    door = wait_until(lambda: child_of(node, "nodelet", "uplink-door"))
+    os.kill(door.pid, signal.SIGKILL)
+
+    def linked_again():
+        new = child_of(node, "nodelet", "uplink-door")
+        return new and new.pid != door.pid and new.has("Seccomp", "2") and new
+
+    door = wait_until(linked_again)
+    assert door.ports() and not door.is_privileged()
+    wait_until(lambda: not Process(node.pid("nodelet")).ports())
+    site.api.call("DELETE", f"/sandboxes/{site.api.create(nodeLabels={'name': 'a'})}")
+
+
+def test_a_door_lets_go_of_an_upload_that_nobody_reads_once_its_client_has_gone(site):
+    sandbox_id = site.api.create(nodeLabels={"name": "a"})
+    box = Sandbox.connect(sandbox_id, request_timeout=scaled(120), **site.control.urls)
+    deaf = "import signal, socket; s = socket.create_server(('', 8000)); print(); signal.pause()"
+    listening = box.commands.run(f'python3 -uc "{deaf}"', background=True, timeout=0)
+    next(iter(listening))
+    door = child_of(site["a"], "nodelet", "node-door")
+    before = door.files()
+    head = f"POST /sandbox/{sandbox_id}/8000/ HTTP/1.1\r\nHost: localhost\r\n"
+    with socket.create_connection((site.control.address, site.control.port + 1)) as client:
+        client.sendall(f"{head}Content-Length: {1 << 40}\r\n\r\n".encode())
+        client.settimeout(scaled(1))
+        with pytest.raises(TimeoutError):
+            for _ in range(1024):
+                client.sendall(bytes(1 << 20))
+        held = door.files() - before
+        client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+    assert held
+    wait_until(lambda: not held & door.files(), "the door to close them")
+    listening.disconnect()
+    box.kill()
+
+
+def test_a_joined_switch_cannot_read_the_nodes_key(site):
+    node = site["a"]
+    own = (node.home / "vswitch/ports").stat()
+    ids = {"user": own.st_uid, "group": own.st_gid, "extra_groups": []}
+    assert node.identity("node").exists()
+    assert subprocess.run(["test", "-r", node.identity("node")], **ids).returncode == 1
+
+
+def test_a_stranger_who_takes_every_handshake_does_not_shut_out_another_address(site):
+    place = site.control.address, SCHEDULER_PORT
+
+    def is_heard():
+        try:
+            Link(*place, None)
+        except Refused:
+            return True
+        except OSError:
+            return False
+
+    resource.setrlimit(resource.RLIMIT_NOFILE, resource.getrlimit(resource.RLIMIT_NOFILE)[1:] * 2)
+    with contextlib.ExitStack() as held:
+
+        def is_full():
+            for _ in range(256):
+                held.enter_context(socket.create_connection(place, scaled(60)))
+            return not is_heard()
+
+        wait_until(is_full, interval=0)
+        with inside(f"/run/netns/{site['a'].namespace}"):
+            assert is_heard()
 
 
 @pytest.mark.parametrize("name", DOORS)

@@ -51,7 +51,7 @@ Test(door, it_can_open_no_file_or_connection_and_cannot_outlive_the_nodelet)
     pid_t child = fork();
     if (child == 0) {
         int end = fcntl(pair[1], F_DUPFD, DOOR_NEWS_FD + 1);
-        for (int fd = DOOR_LISTENER_FD; fd <= DOOR_NEWS_FD; fd++)
+        for (int fd = DOOR_TCP_FD; fd <= DOOR_NEWS_FD; fd++)
             dup2(end, fd);
         door_main(&(struct door_work){"test", &ALLOW(recvmsg), 1, take_any, try_the_walls});
     }
