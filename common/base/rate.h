@@ -23,3 +23,13 @@ static inline bool rate_take(struct rate *rate, int64_t per_second, int64_t now_
     rate->busy_until_ns = until;
     return true;
 }
+
+/* Counts an event that can wait, and returns for how many milliseconds it must. `burst` of them may
+ * come at once. */
+static inline int64_t rate_queue(struct rate *rate, int64_t per_second, int64_t burst,
+                                 int64_t now_ns)
+{
+    const int64_t step_ns = 1000000000 / per_second;
+    rate->busy_until_ns = MAX(rate->busy_until_ns, now_ns) + step_ns;
+    return MAX(rate->busy_until_ns - now_ns - burst * step_ns, 0) / 1000000;
+}

@@ -18,6 +18,8 @@ struct hop {
     struct http_client *upstream;
     struct http_forward *forward;
     bool sending;
+    /* The request's body, so far, cannot be taken for a request or the start of one. */
+    bool inert;
     struct error client_failure;
 };
 
@@ -39,7 +41,7 @@ static struct carrier carrier_for(const struct hop *hop, int64_t length)
 {
     int ends[2];
     size_t size = length > 0 && length < FIRST_BUFFER_SIZE ? (size_t)length : FIRST_BUFFER_SIZE;
-    if (length < SPLICE_MIN || !exchange_is_direct(hop->exchange) ||
+    if (length < SPLICE_MIN || hop->forward->write_body || !exchange_is_direct(hop->exchange) ||
         http_client_transport(hop->upstream)->state || pipe2(ends, O_NONBLOCK | O_CLOEXEC) < 0)
         return (struct carrier){xmalloc(size), size, -1, -1};
     fcntl(ends[1], F_SETPIPE_SZ, PIPE_SIZE);
@@ -63,6 +65,14 @@ static void carrier_clear(struct carrier *carrier)
     close_fd(&carrier->inlet);
 }
 
+/* No method begins as JSON does, and a request that follows cannot complete a line but the first.
+ */
+static void inspect_sent(struct hop *hop, const char *data, size_t size)
+{
+    hop->inert = hop->inert && data && !memchr(data, '\n', size) && !memchr(data, '\r', size) &&
+                 (hop->forward->sent > 0 || *data == '{' || *data == '[');
+}
+
 /* A failed write is not reported: the server may have replied without reading, and either its reply
  * or the lack of one will say more. */
 static void send_body(void *argument)
@@ -77,6 +87,7 @@ static void send_body(void *argument)
         if (!(by.buffer ? http_client_write(hop->upstream, by.buffer, (size_t)count, NULL)
                         : http_client_write_from(hop->upstream, by.outlet, (size_t)count, NULL)))
             break;
+        inspect_sent(hop, by.buffer, (size_t)count);
         hop->forward->sent += (uint64_t)count;
         carrier_adapt(&by, hop, count);
     }
@@ -87,6 +98,14 @@ static void send_body(void *argument)
     hop->sending = false;
 }
 
+static bool write_body(const struct hop *hop, const void *data, size_t size, struct error *err)
+{
+    const struct http_forward *forward = hop->forward;
+    if (forward->write_body)
+        return forward->write_body(hop->exchange, data, size, forward->context, err);
+    return size == 0 || http_write(hop->exchange, data, size, err);
+}
+
 static bool return_body(struct hop *hop, int64_t length, struct error *err)
 {
     auto_cleanup(carrier_clear) struct carrier by = carrier_for(hop, length);
@@ -94,13 +113,13 @@ static bool return_body(struct hop *hop, int64_t length, struct error *err)
     while ((count = by.buffer ? http_client_read(hop->upstream, by.buffer, by.step, err)
                               : http_client_read_into(hop->upstream, by.inlet, by.step, err)) > 0) {
         if (!(by.buffer
-                  ? http_write(hop->exchange, by.buffer, (size_t)count, err)
+                  ? write_body(hop, by.buffer, (size_t)count, err)
                   : exchange_write_from(hop->exchange, by.outlet, NULL, (uint64_t)count, err)))
             return false;
         hop->forward->received += (uint64_t)count;
         carrier_adapt(&by, hop, count);
     }
-    return count == 0;
+    return count == 0 && write_body(hop, "", 0, err);
 }
 
 static void begin_request(struct hop *hop)
@@ -162,6 +181,18 @@ static bool relay_reply(struct hop *hop, struct error *err)
     return return_body(hop, response->length, err);
 }
 
+/* Careless servers send a body for a HEAD, and take a body that they have not read for the next
+ * request. After a CONNECT the connection may be a tunnel. */
+static bool may_follow(const struct hop *hop)
+{
+    const struct http_request *request = http_request(hop->exchange);
+    const char *method = request->method;
+    if (request->length == 0)
+        return strcasecmp(method, "HEAD") != 0 && strcasecmp(method, "CONNECT") != 0;
+    return hop->inert && http_status(hop->exchange) < 300 &&
+           (text_equal(method, "POST") || text_equal(method, "PUT") || text_equal(method, "PATCH"));
+}
+
 bool http_forward(struct http_exchange *exchange, struct http_client *upstream,
                   struct http_forward *forward, struct error *err)
 {
@@ -170,6 +201,7 @@ bool http_forward(struct http_exchange *exchange, struct http_client *upstream,
     http_on_disconnect(exchange, close_upstream, &hop);
     begin_request(&hop);
     hop.sending = http_request(exchange)->length != 0;
+    hop.inert = http_request(exchange)->length != HTTP_LENGTH_UNKNOWN;
     if (hop.sending)
         task_group_start(&sender, send_body, &hop);
     else
@@ -186,17 +218,6 @@ bool http_forward(struct http_exchange *exchange, struct http_client *upstream,
     }
     task_group_wait(&sender);
     http_on_disconnect(exchange, NULL, NULL);
+    forward->may_follow = relayed && may_follow(&hop);
     return relayed;
-}
-
-/* Careless servers send a body for a HEAD, and take a body that they refused or did not expect for
- * the next request. After a CONNECT the connection may be a tunnel. */
-bool http_forward_may_follow(const struct http_exchange *exchange)
-{
-    const struct http_request *request = http_request(exchange);
-    const char *method = request->method;
-    if (request->length == 0)
-        return strcasecmp(method, "HEAD") != 0 && strcasecmp(method, "CONNECT") != 0;
-    return http_status(exchange) < 300 &&
-           (text_equal(method, "POST") || text_equal(method, "PUT") || text_equal(method, "PATCH"));
 }

@@ -11,6 +11,18 @@
 #include "common/loop/fiber.h"
 #include "common/loop/loop.h"
 
+enum {
+    PARTY_TURN_NS = 1000000
+};
+
+struct task_party {
+    size_t references;
+    int64_t spent_ns;
+    /* Pending while its turn is spent. */
+    struct event next_turn;
+    STAILQ_HEAD(, task) held_back;
+};
+
 struct task {
     struct fiber *fiber;
     struct event wake;
@@ -18,28 +30,87 @@ struct task {
     struct task_signal *awaited; /* NULL once notified */
     TAILQ_ENTRY(task) waiters;
     struct task_group *group;
+    struct task_party *party;
+    STAILQ_ENTRY(task) in_line;
+    bool held_back;
     char request_id[REQUEST_ID_SIZE];
 };
 
 static _Thread_local struct task *current;
+/* Of the current task, if it has a party. */
+static int64_t running_since_ns;
+
+static struct task_party *hold(struct task_party *party)
+{
+    if (party)
+        party->references++;
+    return party;
+}
+
+void task_party_drop(struct task_party *party)
+{
+    if (!party || --party->references > 0)
+        return;
+    event_del(&party->next_turn);
+    free(party);
+}
+
+static bool is_spent(const struct task_party *party)
+{
+    return party && party->spent_ns >= PARTY_TURN_NS;
+}
+
+static void charge(struct task_party *party)
+{
+    party->spent_ns += clock_monotonic_ns() - running_since_ns;
+    if (is_spent(party))
+        event_add(&party->next_turn, &(struct timeval){0});
+}
+
+static void run(struct task *task)
+{
+    log_set_request_id(task->request_id);
+    if (task->party)
+        running_since_ns = clock_monotonic_ns();
+    current = task;
+    bool suspended = fiber_resume(task->fiber);
+    current = NULL;
+    if (task->party)
+        charge(task->party);
+    if (suspended) {
+        text_copy(task->request_id, sizeof(task->request_id), log_request_id());
+    } else {
+        if (task->group && --task->group->running == 0)
+            task_signal_notify(&task->group->done);
+        task_party_drop(task->party);
+        free(task);
+    }
+    log_set_request_id("");
+}
 
 static void resume(int fd, short events, void *argument)
 {
     (void)fd;
     struct task *task = argument;
     task->woken_by = events;
-    log_set_request_id(task->request_id);
-    current = task;
-    bool suspended = fiber_resume(task->fiber);
-    current = NULL;
-    if (suspended) {
-        text_copy(task->request_id, sizeof(task->request_id), log_request_id());
-    } else {
-        if (task->group && --task->group->running == 0)
-            task_signal_notify(&task->group->done);
-        free(task);
+    task->held_back = is_spent(task->party);
+    if (task->held_back)
+        STAILQ_INSERT_TAIL(&task->party->held_back, task, in_line);
+    else
+        run(task);
+}
+
+static void begin_turn(int fd, short events, void *argument)
+{
+    (void)fd, (void)events;
+    struct task_party *party = hold(argument);
+    party->spent_ns = 0;
+    for (struct task *task; !is_spent(party) && (task = STAILQ_FIRST(&party->held_back));) {
+        STAILQ_REMOVE_HEAD(&party->held_back, in_line);
+        task->held_back = false;
+        run(task);
     }
-    log_set_request_id("");
+    task_party_drop(party);
 }
 
 /* Returns the events that ended the wait. */
@@ -60,6 +131,7 @@ void task_group_start(struct task_group *group, void (*function)(void *), void *
     struct task *task = xnew(struct task);
     task->fiber = fiber_new(function, argument);
     task->group = group;
+    task->party = current ? hold(current->party) : NULL;
     if (group)
         group->running++;
     text_copy(task->request_id, sizeof(task->request_id), log_request_id());
@@ -118,6 +190,21 @@ void task_sleep(int64_t ms)
     task_wait_fd(-1, 0, ms);
 }
 
+void task_join(struct task_party **party)
+{
+    if (!*party) {
+        *party = hold(xnew(struct task_party));
+        STAILQ_INIT(&(*party)->held_back);
+        event_assign(&(*party)->next_turn, loop_base(), -1, 0, begin_turn, *party);
+    }
+    struct task_party *left = current->party;
+    current->party = hold(*party);
+    task_party_drop(left);
+    running_since_ns = clock_monotonic_ns();
+    if (is_spent(*party))
+        task_sleep(0);
+}
+
 bool task_signal_wait(struct task_signal *signal, int64_t timeout_ms)
 {
     struct task *task = current;
@@ -140,7 +227,8 @@ static bool wake_first(struct task_signal *signal)
         return false;
     TAILQ_REMOVE(&signal->waiters, task, waiters);
     task->awaited = NULL;
-    event_active(&task->wake, EV_TIMEOUT, 0);
+    if (!task->held_back)
+        event_active(&task->wake, EV_TIMEOUT, 0);
     return true;
 }
 

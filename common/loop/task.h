@@ -74,6 +74,15 @@ void task_group_start(struct task_group *group, void (*function)(void *), void *
 /* Waits until all have returned. */
 void task_group_wait(struct task_group *group);
 
+/* The tasks that work for one client. However many they are, once they have run for a millisecond
+ * they wait until all others that are ready have had a turn. */
+struct task_party;
+
+/* Puts this task, and those that it starts, in *party, which is made if it is NULL. May wait. */
+void task_join(struct task_party **party);
+/* It is freed when its tasks have ended too. Takes NULL. */
+void task_party_drop(struct task_party *party);
+
 /* A deadline is a time on the monotonic clock, or TASK_FOREVER. */
 int64_t deadline_after(int64_t timeout_ms);
 /* The time left, at least zero; or TASK_FOREVER. */

@@ -179,10 +179,10 @@ static bool pass_on(struct visit *visit, const struct errand *errand, struct ups
     auto_headers struct http_headers headers = {0};
     rewrite_headers(visit->request, &visit->address, &headers);
     auto_free char *host = rewrite_host(visit->request, visit->destination->route, errand->port);
-    struct http_forward forward = {host, visit->target, &headers, adjust_reply, visit, 0, 0};
+    struct http_forward forward = {host, visit->target, &headers, adjust_reply, .context = visit};
     if (!http_forward(visit->exchange, upstream_client(upstream), &forward, err))
         return false;
-    if (errand->port == CHANNEL_ENVD_PORT || http_forward_may_follow(visit->exchange))
+    if (errand->port == CHANNEL_ENVD_PORT || forward.may_follow)
         upstream_keep(take_pointer(&upstream), errand);
     return true;
 }

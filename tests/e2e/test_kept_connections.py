@@ -66,7 +66,7 @@ def is_new(reply):
 
 
 @pytest.mark.parametrize("http2", [False, True])
-@pytest.mark.parametrize("method, content", [("GET", None), ("POST", b"body")])
+@pytest.mark.parametrize("method, content", [("GET", None), ("POST", b'{"a": 1}')])
 def test_a_connection_serves_its_own_client_again_and_no_other(
     box, connect, http2, method, content
 ):
@@ -157,14 +157,21 @@ def test_only_a_safe_request_is_sent_again(box, connect, method, content, repeat
 )
 def test_nothing_follows_a_reply_whose_end_is_in_doubt(box, connect, method, path):
     client = connect(box)
-    reply = client.request(method, path, content=b"body" if method == "POST" else None)
+    reply = client.request(method, path, content=b"{}" if method == "POST" else None)
     assert reply.status_code < 500 and "forged" not in reply.text
     assert is_new(client.get("/"))
 
 
-def test_nothing_follows_a_body_that_a_server_may_not_expect(box, connect):
+@pytest.mark.parametrize(
+    "method, content",
+    [("GET", b"{}"), ("POST", b"TRA"), ("POST", b"{\nGET / HTTP/1.1\nA: "), ("POST", [b"{}"])],
+    ids=["unexpected", "a method's start", "lines", "chunks"],
+)
+def test_nothing_follows_a_body_that_a_server_could_take_for_a_request(
+    box, connect, method, content
+):
     client = connect(box)
-    assert client.request("GET", "/", content=b"body").status_code == 200
+    assert client.request(method, "/", content=content).status_code == 200
     assert is_new(client.get("/"))
 
 

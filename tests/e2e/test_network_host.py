@@ -3,10 +3,22 @@
 import base64
 import json
 import os
+import socket
+import struct
 
 import pytest
-from harness import wait_until
-from harness.internet import CONNECT_PORT, NAME_SERVER, OTHER, PRIVATE, WEB, Internet, run
+from harness import scaled, wait_until
+from harness.internet import (
+    CONNECT_PORT,
+    NAME_SERVER,
+    NAMES,
+    OTHER,
+    PRIVATE,
+    UPLINK,
+    WEB,
+    Internet,
+    run,
+)
 from harness.networked import Networked
 
 pytestmark = pytest.mark.on_host
@@ -26,9 +38,13 @@ def start(new_cluster, internet, **settings):
     return Networked(cluster, internet, network={"deny_out": [OTHER]})
 
 
+def pins_of(cluster):
+    return cluster.home / "vswitch/pins/v1"
+
+
 def gateway_of(cluster):
     """Its link and its table have one name."""
-    state = run(f"bpftool -j map lookup pinned {cluster.home}/vswitch/pins/v1/state key 0 0 0 0")
+    state = run(f"bpftool -j map lookup pinned {pins_of(cluster)}/state key 0 0 0 0")
     index = state.partition('"gateway_ifindex":')[2].partition(",")[0]
     return run(f"ip -o link | sed -n 's/^{index}: \\([^@]*\\).*/\\1/p'").strip()
 
@@ -119,6 +135,85 @@ def test_tcp_leaves_through_the_operators_proxy(internet, new_cluster):
     assert internet.tunnels == [(login, "web.test", 443), (login, WEB, 7)]
 
 
+def tracked():
+    """The original tuple of each connection that the host tracks from a sandbox."""
+    netfilter, get_connections, dump, done = 12, 0x101, 0x301, 3
+    found = set()
+    with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, netfilter) as link:
+        link.send(struct.pack("IHHIIB3x", 20, get_connections, dump, 0, 0, socket.AF_INET))
+        data = b""
+        while True:
+            data = data or link.recv(1 << 16)
+            size, kind = struct.unpack_from("IH", data)
+            if kind == done:
+                return found
+            original = data[20 : 20 + struct.unpack_from("H", data, 20)[0]]
+            found |= {original} if original[12] == 250 else set()
+            data = data[size:]
+
+
+def test_the_host_tracks_a_flow_for_no_longer_than_the_switch(internet, new_cluster):
+    box = start(new_cluster, internet)
+    with Networked(box.cluster, internet) as staying:
+        before = tracked()
+        staying.probe(f"hold_silent(1, '{WEB}')")
+        kept = tracked() - before
+        box.probe(*CALLS[:2], f"ping('{WEB}')", "ask('web.test')", f"hold_silent(100, '{WEB}')")
+        ended = tracked() - before - kept
+        assert len(kept) == 1 and len(ended) >= 100
+        box.sandbox.kill()
+        wait_until(lambda: tracked() - before == kept)
+
+
+def test_a_sandbox_has_only_its_latest_names_in_the_map_that_all_share(
+    internet, new_cluster, monkeypatch
+):
+    names = {f"{n}.web.test": [f"203.0.{n}.{host}" for host in range(20)] for n in range(15)}
+    for name, addresses in names.items():
+        monkeypatch.setitem(NAMES, name, addresses)
+    box = start(new_cluster, internet)
+    box.update(denyOut=["0.0.0.0/0"], allowOut=["*.web.test"])
+    order = [*names][:12] + ["0.web.test"] + [*names][12:]
+    box.probe(*(f"ask('{name}')" for name in order))
+
+    def noted():
+        entries = json.loads(run(f"bpftool -j map dump pinned {pins_of(box.cluster)}/named"))
+        return {".".join(str(int(byte, 16)) for byte in entry["key"][4:]) for entry in entries}
+
+    assert noted() == set([address for name in order for address in names[name]][-256:])
+    box.sandbox.kill()
+    wait_until(lambda: not noted())
+
+
+def test_the_daemons_maps_cannot_have_a_packet_sent_on_the_hosts_links(internet, new_cluster):
+    box = start(new_cluster, internet)
+    pins = pins_of(box.cluster)
+    uplink = [str(byte) for byte in struct.pack("I", socket.if_nametoindex(UPLINK))]
+    assert box.probe(f"udp('{OTHER}')") == ["refused"]
+    [link] = json.loads(run(f"bpftool -j map dump pinned {pins}/links"))
+    port = f"pinned {pins}/ports key {' '.join(link['value'])}"
+    value = json.loads(run(f"bpftool -j map lookup {port}"))["value"]
+    value[8:12] = uplink
+    run(f"bpftool map update {port} value {' '.join(value)}")
+
+    def send_denied(text):
+        """The switch's refusal quotes the datagram's head."""
+        box.probe_as_kernel("stay_on_one_processor()", f"frame('{OTHER}', datagram({text}))")
+
+    every_protocol = socket.htons(3)
+    with socket.socket(socket.AF_PACKET, socket.SOCK_RAW, every_protocol) as seen:
+        seen.bind((UPLINK, 3))
+        seen.settimeout(scaled(60))
+        send_denied(b"1")
+        key = " ".join(uplink)
+        run(f"bpftool map update pinned {pins}/attached key {key} value {key}")
+        send_denied(b"22")
+        while struct.pack("!2H", 4000, 7) not in (refusal := seen.recv(1500)):
+            pass
+        run(f"bpftool map delete pinned {pins}/attached key {key}")
+    assert struct.pack("!3H", 4000, 7, 10) in refusal
+
+
 @pytest.mark.slow
 def test_a_flushed_table_is_put_back(internet, new_cluster):
     box = start(new_cluster, internet)
@@ -133,7 +228,7 @@ def test_the_table_does_not_follow_a_range_that_the_daemon_wrote(internet, new_c
     cluster = new_cluster(CUBE_NODE_POOL="0", **internet.settings)
     table = f"table ip {gateway_of(cluster)}"
     rules = run(f"nft list {table}")
-    state = f"pinned {cluster.home}/vswitch/pins/v1/state key 0 0 0 0"
+    state = f"pinned {pins_of(cluster)}/state key 0 0 0 0"
     value = json.loads(run(f"bpftool -j map lookup {state}"))["value"]
     value[4:8] = "10", "9", "0", "0"
     run(f"bpftool map update {state} value {' '.join(value)}; nft delete {table}")

@@ -182,6 +182,29 @@ def test_a_reply_that_repeats_a_secret_has_its_placeholder(make, internet):
     ]
 
 
+def test_a_body_that_repeats_a_secret_has_it_masked(make, internet):
+    name, value = f"key-{secrets.token_hex(4)}", f"{secrets.token_hex(16)}/+="
+    e2b.Secret.create(name, value, metadata={"hosts": "web.test"})
+    box = make(envs={"KEY": e2b.Secret.fill(name)})
+    options = '--compressed -G --data-urlencode "key=$KEY" -H "X-Key: <$KEY>" -u "ann:$KEY"'
+    body = box.curl(f"{options} https://web.test/mirror", inspected=True)
+    request = internet.requests[-1]
+    assert request["headers"]["Accept-Encoding"] == "identity"
+    expected = f"{request['path']}\n{request['headers']}"
+    for form in value, quote(value, safe=""), base64.b64encode(f"ann:{value}".encode()).decode():
+        assert form in expected
+        expected = expected.replace(form, "*" * len(form))
+    assert body == expected
+
+
+def test_a_request_has_a_limit_on_secrets(make, internet):
+    keys = {f"K{n}": e2b.Secret.fill(new_secret(hosts="web.test")[0]) for n in range(9)}
+    box = make(envs=keys)
+    fields = [f'-H "{key}: ${key}"' for key in keys]
+    assert box.curl(f"{' '.join(fields[1:])} https://web.test/hello", True) == HELLO
+    assert "more than 8 secrets" in box.curl(f"{' '.join(fields)} https://web.test/hello", True)
+
+
 def test_secrets_cannot_make_a_head_of_any_size(make, internet):
     name = f"key-{secrets.token_hex(4)}"
     e2b.Secret.create(name, "v" * 16000, metadata={"hosts": "web.test"})

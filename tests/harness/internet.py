@@ -77,7 +77,7 @@ def _join(a, b):
 
 
 class _Web(http.server.SimpleHTTPRequestHandler):
-    """Serves files. /hello tells the client nothing but the address that it reached."""
+    """Serves files. /hello tells the client only the address that it reached; /mirror, all."""
 
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
@@ -85,7 +85,9 @@ class _Web(http.server.SimpleHTTPRequestHandler):
     def do_GET(self):
         address = self.connection.getsockname()[0]
         self.server.requests.append({"path": self.path, "headers": self.headers, "at": address})
-        if self.path.startswith("/hello"):
+        if self.path.startswith("/mirror"):
+            self._reply(f"{self.path}\n{self.headers}")
+        elif self.path.startswith("/hello"):
             self._reply(f"hello from {address}")
         else:
             super().do_GET()

@@ -158,7 +158,7 @@ static void sweep_flow(const struct flow_key *key, const struct flow *seen, void
         return;
     const struct port *port = owner_of(key, flow.serial);
     /* Whatever carries a relayed flow records it. */
-    if (flows_remove(key, &flow) && port && !flow.relay_port) {
+    if (root_remove_flow(key, &flow) && port && !flow.relay_port) {
         struct audit_entry entry = entry_of_flow(key, &flow, port->policy);
         audit_write(port, &entry);
     }
@@ -181,6 +181,7 @@ void audit_sweep(void)
     audit_collect();
     int64_t now = clock_monotonic_ns();
     flows_each(sweep_flow, &now);
+    root_flush();
     while (retired_count > 0)
         port_drop(retired[--retired_count]);
     for (const struct port *port = NULL; (port = port_next(port));) {
@@ -221,7 +222,7 @@ static void review_flow(const struct flow_key *key, const struct flow *seen, voi
     if (policy_judge(port->policy, perimeter(), ntohl(key->remote), NULL).allowed &&
         !(tcp && state->policy & POLICY_RELAY_TCP))
         return;
-    if (!flows_remove(key, &flow))
+    if (!root_remove_flow(key, &flow))
         return;
     struct audit_entry entry = entry_of_flow(key, &flow, visit->old);
     if (!flow.ended || flow.path == PATH_CUT) {

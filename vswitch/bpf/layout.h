@@ -16,6 +16,7 @@
 
 #define FLOWS_MAX (256 * 1024)
 #define RULES_MAX (1024 * 1024)
+#define NAMED_MAX (32 * 1024)
 
 /* The daemon's ports on the gateway address, above those that the kernel hands out. */
 #define PORT_DNS 61053

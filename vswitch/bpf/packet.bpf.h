@@ -15,7 +15,7 @@
 #include <bpf/bpf_helpers.h>
 
 #include "common/net/guest.h"
-#include "vswitch/bpf/layout.h"
+#include "vswitch/bpf/maps.bpf.h"
 
 #define IP_AT ETH_HLEN
 #define TRANSPORT_AT (IP_AT + sizeof(struct iphdr))
@@ -124,13 +124,19 @@ static __always_inline __sum16 checksum(void *data, __u32 size)
     return (__sum16) ~(sum + (sum >> 16));
 }
 
+static __always_inline int packet_redirect(__u32 ifindex, __u64 flags)
+{
+    return bpf_map_lookup_elem(&attached, &ifindex) ? (int)bpf_redirect(ifindex, flags)
+                                                    : TC_ACT_SHOT;
+}
+
 static __always_inline int packet_to_guest(struct __sk_buff *skb, const struct port_state *port)
 {
     __u8 addresses[2 * ETH_ALEN] = {[ETH_ALEN] = GATEWAY_MAC_BYTES};
     __builtin_memcpy(addresses, port->mac, ETH_ALEN);
     if (bpf_skb_store_bytes(skb, 0, addresses, sizeof(addresses), 0))
         return TC_ACT_SHOT;
-    return (int)bpf_redirect(port->ifindex, 0);
+    return packet_redirect(port->ifindex, 0);
 }
 
 static __always_inline void packet_learn_mac(struct __sk_buff *skb, struct port_state *port)

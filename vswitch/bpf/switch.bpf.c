@@ -176,9 +176,9 @@ static __always_inline struct flow_key relay_key(const struct passage *p, const 
 }
 
 /* Flows to different places meet at one port of the daemon, so each needs its own source port. */
-static __always_inline bool claim_relay_port(struct passage *p, struct flow *flow)
+static __always_inline bool claim_relay_port(struct passage *p, struct flow *flow, __be16 wanted)
 {
-    flow->relay_port = p->key.local_port;
+    flow->relay_port = wanted;
     for (int i = 0; i < RELAY_PORT_TRIES; i++) {
         struct flow_key key = relay_key(p, flow);
         if (flow->relay_port && !bpf_map_update_elem(&relays, &key, &p->key, BPF_NOEXIST))
@@ -209,6 +209,8 @@ static __always_inline enum outcome begin_flow(struct passage *p, enum flow_path
     if (!within_flow_rate(p))
         return OUTCOME_RATE_LIMIT;
 
+    /* The host goes on tracking the old flow's, and nobody would tell it to stop. */
+    __be16 relay_port = old && old->relay_port ? old->relay_port : p->key.local_port;
     if (old) {
         if (old->serial == port->serial && !old->relay_port)
             record(p, OUTCOME_ENDED, old);
@@ -218,7 +220,7 @@ static __always_inline enum outcome begin_flow(struct passage *p, enum flow_path
     struct flow flow = {.started = p->now, .used = p->now, .serial = port->serial};
     flow.policy = p->policy;
     flow.path = path;
-    if (path != PATH_DIRECT && !claim_relay_port(p, &flow))
+    if (path != PATH_DIRECT && !claim_relay_port(p, &flow, relay_port))
         return OUTCOME_CONNECTION_LIMIT;
     long failure = bpf_map_update_elem(&flows, &p->key, &flow, BPF_NOEXIST);
     if (failure) {
@@ -252,7 +254,7 @@ static __always_inline int send_on(struct __sk_buff *skb, struct passage *p, str
             packet_set_ports(skb, packet, relay.local_port, relay.remote_port))
             return TC_ACT_SHOT;
     }
-    return (int)bpf_redirect(p->state->gateway_ifindex, BPF_F_INGRESS);
+    return packet_redirect(p->state->gateway_ifindex, BPF_F_INGRESS);
 }
 
 /* Completes the flow's key. Returns OUTCOME_COUNT, or why a guest may not send this at all. */

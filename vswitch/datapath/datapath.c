@@ -1,6 +1,7 @@
 #include "vswitch/datapath/datapath.h"
 
 #include <arpa/inet.h>
+#include <bpf/bpf.h>
 #include <bpf/libbpf.h>
 #include <linux/magic.h>
 #include <sys/mman.h>
@@ -89,6 +90,18 @@ bool datapath_adopt(const int fds[DATAPATH_MAP_COUNT], struct error *err)
     return true;
 }
 
+/* libbpf would not take this one up again by itself, since the kernel adds a flag to it. */
+static bool load_with_attached(struct bpf_object *object, const char *pins)
+{
+    struct bpf_map *map = bpf_object__find_map_by_name(object, "attached");
+    auto_free char *path = xasprintf("%s/attached", pins);
+    auto_close int pinned = bpf_obj_get(path);
+    if ((pinned >= 0 && bpf_map__reuse_fd(map, pinned) < 0) || bpf_object__load(object) < 0)
+        return false;
+    datapath.attached = bpf_map__fd(map);
+    return pinned >= 0 || bpf_obj_pin(datapath.attached, path) == 0;
+}
+
 bool datapath_load(struct error *err)
 {
     static struct bpf_object *object;
@@ -99,7 +112,7 @@ bool datapath_load(struct error *err)
     const struct bpf_object_open_opts options = {
         .sz = sizeof(options), .object_name = "cubicle", .pin_root_path = pins};
     object = bpf_object__open_mem(object_file, sizeof(object_file), &options);
-    if (!object || bpf_object__load(object) < 0)
+    if (!object || !load_with_attached(object, pins))
         return error_from_errno(err, "load the eBPF programs (they need root and Linux 6.1)");
 
     datapath.from_guest = bpf_program__fd(bpf_object__find_program_by_name(object, "from_guest"));
@@ -120,7 +133,8 @@ static bool attach(unsigned ifindex, enum bpf_tc_attach_point point, int program
     if ((bpf_tc_hook_create(&hook) < 0 && errno != EEXIST) || bpf_tc_attach(&hook, &filter) < 0)
         return error_from_errno(err, "attach eBPF to link %u (it needs sch_ingress and cls_bpf)",
                                 ifindex);
-    return true;
+    return bpf_map_update_elem(datapath.attached, &ifindex, &ifindex, BPF_ANY) == 0 ||
+           error_from_errno(err, "enter link %u among the switch's", ifindex);
 }
 
 bool datapath_attach_guest(unsigned ifindex, struct error *err)

@@ -10,8 +10,8 @@ struct datapath {
     struct port_state *ports; /* by slot */
     /* Descriptors of the maps. */
     int links, rules, named, flows, relays, events;
-    /* Descriptors of the programs. */
-    int from_guest, to_guest;
+    /* Root's alone: those of the programs, and of the map of the links that have one. */
+    int from_guest, to_guest, attached;
 };
 
 extern struct datapath datapath;

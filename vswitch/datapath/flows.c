@@ -62,6 +62,19 @@ static struct flow_key relay_key(__be32 local, __be16 relay_port, uint16_t port,
                              protocol};
 }
 
+struct flow_key flow_on_host(const struct flow_key *key, const struct flow *flow)
+{
+    uint16_t port = flow->path == PATH_DNS ? PORT_DNS : PORT_RELAY;
+    return flow->relay_port ? relay_key(key->local, flow->relay_port, port, key->protocol) : *key;
+}
+
+bool flows_have_on_host(const struct flow_key *seen)
+{
+    if (seen->remote == htonl(datapath_address(SLOT_GATEWAY)))
+        return bpf_map_lookup_elem(datapath.relays, seen, &(struct flow_key){0}) == 0;
+    return bpf_map_lookup_elem(datapath.flows, seen, &(struct flow){0}) == 0;
+}
+
 bool flows_remove(const struct flow_key *key, struct flow *flow)
 {
     uint64_t started = flow->started;
@@ -69,8 +82,7 @@ bool flows_remove(const struct flow_key *key, struct flow *flow)
         bpf_map_lookup_and_delete_elem(datapath.flows, key, flow) < 0)
         return false;
     if (flow->relay_port) {
-        uint16_t port = flow->path == PATH_DNS ? PORT_DNS : PORT_RELAY;
-        struct flow_key relay = relay_key(key->local, flow->relay_port, port, key->protocol);
+        struct flow_key relay = flow_on_host(key, flow);
         bpf_map_delete_elem(datapath.relays, &relay);
     }
     if (!flow->ended && flow->path != PATH_DNS && flow_is_current(key, flow))

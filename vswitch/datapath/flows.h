@@ -14,6 +14,11 @@ void flows_each(void (*visit)(const struct flow_key *key, const struct flow *flo
  * another has taken its key. */
 bool flows_remove(const struct flow_key *key, struct flow *flow);
 
+/* The flow as the host sees it: one that the daemon carries leads to the daemon. */
+struct flow_key flow_on_host(const struct flow_key *key, const struct flow *flow);
+/* Whether there is a flow that the host sees so. */
+bool flows_have_on_host(const struct flow_key *seen);
+
 /* False if there is none, or it is that of the slot's earlier holder. */
 bool flows_find(const struct flow_key *key, struct flow *flow);
 /* The flow behind a packet that came from `peer` to the daemon's `port`. */

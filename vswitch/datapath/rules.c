@@ -117,10 +117,3 @@ void rules_prune(const struct boundary *boundary)
             bpf_map_delete_elem(datapath.rules, &key);
     }
 }
-
-void rules_note_named(uint32_t serial, uint32_t address)
-{
-    struct named_key key = {serial, htonl(address)};
-    uint8_t present = 1;
-    bpf_map_update_elem(datapath.named, &key, &present, BPF_ANY);
-}

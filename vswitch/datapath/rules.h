@@ -15,7 +15,3 @@ bool rules_change_boundary(const struct boundary *old, const struct boundary *ne
 
 /* Removes what an earlier run left and nothing uses: all but `boundary` and the ports' policies. */
 void rules_prune(const struct boundary *boundary);
-
-/* Notes that the sandbox was given this address for a name that its policy mentions, so that
- * connections to it go to the egress proxy whatever their port. */
-void rules_note_named(uint32_t serial, uint32_t address);

@@ -6,7 +6,6 @@
 #include "common/base/text.h"
 #include "common/loop/stream.h"
 #include "vswitch/audit/audit.h"
-#include "vswitch/datapath/rules.h"
 #include "vswitch/dns/resolver.h"
 #include "vswitch/host/gateway.h"
 
@@ -45,8 +44,8 @@ static void dismiss(struct port *port)
     port_drop(port);
 }
 
-static void note_addresses(const struct port *port, const char *name, const uint8_t *reply,
-                           size_t size, struct audit_entry *entry)
+static void note_addresses(struct port *port, const char *name, const uint8_t *reply, size_t size,
+                           struct audit_entry *entry)
 {
     uint32_t addresses[NOTED_ADDRESSES_MAX];
     size_t count = dns_read_addresses(reply, size, addresses, ARRAY_SIZE(addresses));
@@ -55,11 +54,11 @@ static void note_addresses(const struct port *port, const char *name, const uint
         (!policy_domain(port->policy, name) && !policy_inspects(port->policy, name)))
         return;
     for (size_t i = 0; i < count; i++)
-        rules_note_named(port->serial, addresses[i]);
+        named_add(&port->named, port->serial, addresses[i]);
 }
 
 /* Turns the query in *message, which is on the heap, into its reply. Returns the new size. */
-static size_t answer(const struct port *port, uint8_t **message, size_t size, bool datagram)
+static size_t answer(struct port *port, uint8_t **message, size_t size, bool datagram)
 {
     uint8_t *query = *message;
     struct dns_question question;
@@ -109,6 +108,7 @@ struct datagram {
 static void serve_datagram(void *argument)
 {
     auto_free struct datagram *job = argument;
+    task_join(&job->port->party);
     size_t size = answer(job->port, &job->message, job->size, true);
     sendto(job->socket, job->message, size, 0, (struct sockaddr *)&job->peer, sizeof(job->peer));
     free(job->message);
@@ -143,7 +143,7 @@ static void receive_datagrams(void *unused)
     }
 }
 
-static bool serve_streamed_query(const struct port *port, int fd)
+static bool serve_streamed_query(struct port *port, int fd)
 {
     int64_t timeout = STREAM_IDLE_MS * time_scale();
     size_t size;
@@ -158,6 +158,7 @@ void forwarder_serve_stream(struct port *port, int fd)
 {
     if (!admit(port))
         return;
+    task_join(&port->party);
     while (serve_streamed_query(port, fd))
         task_sleep(0);
     dismiss(port);

@@ -4,9 +4,10 @@
 #include "common/base/encoding.h"
 #include "common/base/table.h"
 #include "common/base/text.h"
-#include "common/cluster/member.h"
+#include "common/cluster/settings.h"
 #include "common/http/url.h"
 #include "common/net/placeholder.h"
+#include "common/rpc/client.h"
 #include "proto/secret.pb-c.h"
 
 static struct table held;
@@ -15,6 +16,18 @@ void credentials_hold(Cube__Pair *const *secrets, size_t count)
 {
     for (size_t i = 0; i < count; i++)
         free(table_put(&held, secrets[i]->key, xstrdup(secrets[i]->value)));
+}
+
+/* On a joined machine the nodelet passes the call on, so the switch needs no certificate. */
+static struct rpc_client *keeper(struct error *err)
+{
+    static struct rpc_client *client;
+    if (!client) {
+        bool joined = cluster_is_joined();
+        auto_free char *url = rpc_local_url(joined ? "secrets" : "scheduler");
+        client = rpc_client_new(url, joined ? "the nodelet" : "the scheduler", err);
+    }
+    return client;
 }
 
 static Cube__SecretValues *reveal(const struct port *port, Cube__NetworkText **texts, size_t count,
@@ -27,8 +40,9 @@ static Cube__SecretValues *reveal(const struct port *port, Cube__NetworkText **t
     request.n_texts = count;
     const struct rpc_options options = {.read_only = true};
     auto_message Cube__SecretValues *reply = NULL;
-    if (!member_follow_node(err) || !rpc_call(member_scheduler(), &cube__secrets__descriptor,
-                                              "Reveal", &request, &reply, &options, err))
+    struct rpc_client *client = keeper(err);
+    if (!client ||
+        !rpc_call(client, &cube__secrets__descriptor, "Reveal", &request, &reply, &options, err))
         return NULL;
     if (reply->n_values == count)
         return take_pointer(&reply);
@@ -63,31 +77,45 @@ static bool is_granted(const struct filling *filling, const char *name)
 }
 
 /* On the heap, or NULL. */
-static char *fetch_value(struct filling *filling, const char *name)
+static char *fetch_value(struct filling *filling, const char *name, const char *reference)
 {
     if (held.count > 0) {
         const char *value = table_get(&held, name);
         return value ? xstrdup(value) : NULL;
     }
-    auto_free char *reference = xasprintf(PLACEHOLDER_PREFIX "%s}", name);
     Cube__NetworkText text = CUBE__NETWORK_TEXT__INIT;
-    text.text = reference;
+    text.text = (char *)reference;
     char *value = credentials_reveal(filling->port, &text, filling->err);
     filling->failed = !value;
     return value;
 }
 
+/* Takes the value, which is on the heap. */
+static void note_use(struct filling *filling, const char *sent, char *value)
+{
+    struct echo_secrets *used = filling->used;
+    array_append(used->items, used->count, ((struct echo_secret){xstrdup(sent), value}));
+    if (used->count <= ECHO_SECRETS_MAX)
+        return;
+    filling->failed = true;
+    error_format(filling->err, ERROR_TOO_LARGE, "the request has more than %d secrets",
+                 ECHO_SECRETS_MAX);
+}
+
 static const char *value_of(const char *name, void *context)
 {
     struct filling *filling = context;
-    struct echo_secrets *used = filling->used;
+    const struct echo_secrets *used = filling->used;
+    auto_free char *reference = xasprintf(PLACEHOLDER_PREFIX "%s}", name);
     for (size_t i = 0; i < used->count; i++) {
-        if (text_equal(used->items[i].name, name))
+        if (text_equal(used->items[i].sent, reference))
             return used->items[i].value;
     }
-    char *value = !filling->failed && is_granted(filling, name) ? fetch_value(filling, name) : NULL;
+    if (filling->failed || !is_granted(filling, name))
+        return NULL;
+    char *value = fetch_value(filling, name, reference);
     if (value)
-        array_append(used->items, used->count, ((struct echo_secret){xstrdup(name), value}));
+        note_use(filling, reference, value);
     return value;
 }
 
@@ -118,8 +146,9 @@ static char *fill_basic(struct filling *filling, const char *value)
     auto_free char *filled = fill(filling, decoded);
     if (!filled)
         return NULL;
-    auto_free char *encoded = xmalloc(BASE64_SIZE(strlen(filled)));
+    char *encoded = xmalloc(BASE64_SIZE(strlen(filled)));
     base64_encode(encoded, filled, strlen(filled));
+    note_use(filling, value, encoded);
     return xasprintf("%s%s", scheme, encoded);
 }
 

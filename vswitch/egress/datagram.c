@@ -7,6 +7,7 @@
 #include "vswitch/datapath/flows.h"
 #include "vswitch/egress/relayed.h"
 #include "vswitch/host/gateway.h"
+#include "vswitch/root/client.h"
 #include "vswitch/wire/socket.h"
 
 enum {
@@ -47,6 +48,7 @@ static void end_session(struct session *session)
 static void carry_replies(void *argument)
 {
     struct session *session = argument;
+    task_join(&session->relayed.port->party);
     for (int64_t left; (left = session->used_ms + IDLE_MS - clock_monotonic_ms()) > 0;) {
         task_wait_fd(session->upstream, EV_READ, left);
         if (session->relayed.cut)
@@ -118,7 +120,7 @@ static void send_on(const struct sockaddr_in *guest, size_t size)
     struct port *port = port_by_peer(guest, PORT_RELAY, IPPROTO_UDP, &key, &flow);
     /* The eBPF program then judges the next datagram afresh, and can refuse it aloud. */
     if (port && !datagram_carry(port, &key, flow.started, &gateway, guest, buffer, size))
-        flows_remove(&key, &flow);
+        root_remove_flow(&key, &flow);
 }
 
 static void receive(void *unused)

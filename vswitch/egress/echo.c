@@ -3,7 +3,6 @@
 #include "common/base/alloc.h"
 #include "common/base/text.h"
 #include "common/http/url.h"
-#include "common/net/placeholder.h"
 
 /* On the heap. */
 static char *replace_all(const char *text, const char *old, const char *new)
@@ -31,10 +30,9 @@ static void replace_in_fields(struct http_headers *headers, const char *old, con
 
 static void conceal(struct http_headers *reply, const struct echo_secret *secret)
 {
-    auto_free char *placeholder = xasprintf(PLACEHOLDER_PREFIX "%s}", secret->name);
     auto_free char *encoded_value = url_encode(secret->value);
-    auto_free char *encoded_placeholder = url_encode(placeholder);
-    replace_in_fields(reply, secret->value, placeholder);
+    auto_free char *encoded_placeholder = url_encode(secret->sent);
+    replace_in_fields(reply, secret->value, secret->sent);
     if (!text_equal(encoded_value, secret->value))
         replace_in_fields(reply, encoded_value, encoded_placeholder);
 }
@@ -50,10 +48,23 @@ void echo_conceal(struct http_headers *reply, const struct echo_secrets *secrets
         http_headers_clear(reply);
 }
 
+void echo_prepare_mask(struct mask *mask, const struct echo_secrets *secrets)
+{
+    for (size_t i = 0; i < secrets->count; i++) {
+        const char *value = secrets->items[i].value;
+        if (strlen(value) < ECHO_SECRET_MIN)
+            continue;
+        auto_free char *encoded = url_encode(value);
+        mask_add(mask, value);
+        if (!text_equal(encoded, value))
+            mask_add(mask, encoded);
+    }
+}
+
 void echo_secrets_clear(struct echo_secrets *secrets)
 {
     for (size_t i = 0; i < secrets->count; i++) {
-        free(secrets->items[i].name);
+        free(secrets->items[i].sent);
         free(secrets->items[i].value);
     }
     free(secrets->items);

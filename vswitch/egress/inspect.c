@@ -34,10 +34,29 @@ static struct http_client *take_upstream(struct inspection *inspection, struct e
     return http_client_new(take_pointer(&server), STALL_TIMEOUT_MS);
 }
 
-static void conceal_secrets(struct http_exchange *exchange, int status, void *secrets)
+/* What one request's reply must not give away. */
+struct concealment {
+    struct echo_secrets secrets;
+    struct mask mask;
+};
+
+static void concealment_clear(struct concealment *concealment)
+{
+    echo_secrets_clear(&concealment->secrets);
+    mask_clear(&concealment->mask);
+}
+
+static void conceal_in_head(struct http_exchange *exchange, int status, void *concealment)
 {
     (void)status;
-    echo_conceal(http_reply_headers(exchange), secrets);
+    echo_conceal(http_reply_headers(exchange), &((struct concealment *)concealment)->secrets);
+}
+
+static bool conceal_in_body(struct http_exchange *exchange, const void *data, size_t size,
+                            void *concealment, struct error *err)
+{
+    const char *masked = mask_filter(&((struct concealment *)concealment)->mask, data, &size);
+    return size == 0 || http_write(exchange, masked, size, err);
 }
 
 static bool forward(struct http_exchange *exchange, struct inspection *inspection,
@@ -50,25 +69,27 @@ static bool forward(struct http_exchange *exchange, struct inspection *inspectio
         return false;
     auto_policy struct policy *policy = policy_hold(relayed->port->policy);
     auto_headers struct http_headers headers = {0};
-    auto_cleanup(echo_secrets_clear) struct echo_secrets secrets = {0};
+    auto_cleanup(concealment_clear) struct concealment concealment = {0};
     auto_free char *target =
         xasprintf("%s%s%s", request->path, strchr(request->target, '?') ? "?" : "", request->query);
     http_headers_pass_on(&headers, &request->headers);
     if (inspection->tls && !credentials_apply(relayed->port, policy, relayed->route.name, &headers,
-                                              &target, &secrets, err))
+                                              &target, &concealment.secrets, err))
         return false;
     if (relayed->cut)
         return error_set(err, ERROR_CANCELLED, "the connection was ended");
 
-    struct http_forward job = {.host = request->host,
-                               .target = target,
-                               .headers = &headers,
-                               .on_response = conceal_secrets,
-                               .context = &secrets};
+    struct http_forward job = {request->host, target, &headers, .context = &concealment};
+    echo_prepare_mask(&concealment.mask, &concealment.secrets);
+    if (concealment.mask.count > 0) {
+        http_headers_set(&headers, "Accept-Encoding", "identity");
+        job.on_response = conceal_in_head;
+        job.write_body = conceal_in_body;
+    }
     bool ok = http_forward(exchange, upstream, &job, err);
     relayed->record.sent += job.sent;
     relayed->record.received += job.received;
-    if (ok && !inspection->idle && http_forward_may_follow(exchange))
+    if (ok && !inspection->idle && job.may_follow)
         inspection->idle = take_pointer(&upstream);
     return ok;
 }

@@ -143,6 +143,7 @@ void proxy_serve(struct port *port, const struct flow_key *key, uint64_t started
         socket_reset(fd);
         return;
     }
+    task_join(&port->party);
     socket_tune(fd);
     struct error err;
     bool ok = carry(&connection, &err);

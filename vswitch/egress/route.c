@@ -14,6 +14,9 @@
 enum {
     CONNECT_TIMEOUT_MS = 15000,
     FOUND_MAX = 16,
+    /* For each sandbox, since the host tracks a connection for two minutes after its end. */
+    DIALS_PER_SECOND = 200,
+    DIALS_AT_ONCE = 2048,
 };
 
 static int64_t connect_timeout(void)
@@ -194,9 +197,16 @@ static struct transport *connect_through(const Cube__NetworkProxy *proxy, const 
     return proxy->tls ? make_plain(take_pointer(&transport), err) : take_pointer(&transport);
 }
 
-struct transport *route_connect(const struct port *owner, const struct route *route,
-                                struct error *err)
+struct transport *route_connect(struct port *owner, const struct route *route, struct error *err)
 {
+    int64_t wait_ms =
+        rate_queue(&owner->dials, DIALS_PER_SECOND, DIALS_AT_ONCE, clock_monotonic_ns());
+    if (wait_ms > 0)
+        task_sleep(wait_ms);
+    if (wait_ms > 0 && (owner->released || !route_holds(route, owner->policy))) {
+        error_format(err, ERROR_CANCELLED, "the connection was ended");
+        return NULL;
+    }
     auto_policy struct policy *policy = policy_hold(owner->policy);
     const Cube__NetworkProxy *proxy = policy->source->proxy;
     return proxy ? connect_through(proxy, owner, route, err) : connect_any(route, err);

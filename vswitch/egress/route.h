@@ -28,7 +28,6 @@ bool route_holds(const struct route *route, const struct policy *policy);
 char *route_via(const struct route *route, const struct policy *policy);
 
 /* Waits. A TCP connection along an allowed route, or NULL. It never goes round a proxy. */
-struct transport *route_connect(const struct port *owner, const struct route *route,
-                                struct error *err);
+struct transport *route_connect(struct port *owner, const struct route *route, struct error *err);
 /* Waits. ERROR_INVALID if sandboxes may not use this proxy. */
 bool route_check_proxy(const Cube__NetworkProxy *proxy, struct error *err);

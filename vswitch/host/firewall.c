@@ -13,11 +13,12 @@ enum {
 };
 
 /* The eBPF programs decide what passes. The first chain only covers the moment between the host
- * getting a new address and their learning of it. */
+ * getting a new address and their learning of it, and a daemon that gives them a false range. */
 static const char chains[] =
     "  chain guard {\n"
     "    type filter hook prerouting priority mangle;\n"
     "    iifname != { $link, lo } ip daddr $range drop\n"
+    "    iifname $link ip saddr != $range drop\n"
     "    iifname $link ip daddr != $own fib daddr type { local, broadcast } drop\n"
     "  }\n"
     "  chain forward {\n"

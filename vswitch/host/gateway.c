@@ -142,6 +142,11 @@ bool gateway_start(struct error *err)
     return true;
 }
 
+bool gateway_range_holds(uint32_t address)
+{
+    return first_address && (address & ~SLOT_MASK) == first_address;
+}
+
 bool gateway_remove(struct error *err)
 {
     name_links();

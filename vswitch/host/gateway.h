@@ -7,6 +7,8 @@
 /* Makes the link and the firewall's table, or takes over those of an earlier run. From then on it
  * keeps track of whether the host forwards. Waits. */
 bool gateway_start(struct error *err);
+/* After that: whether the address, in host byte order, is in the /16. */
+bool gateway_range_holds(uint32_t address);
 /* Waits. */
 bool gateway_remove(struct error *err);
 

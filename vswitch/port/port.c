@@ -38,6 +38,8 @@ void port_drop(struct port *port)
     if (!port || --port->references > 0)
         return;
     policy_drop(port->policy);
+    task_party_drop(port->party);
+    named_forget(&port->named, port->serial);
     free(port);
 }
 

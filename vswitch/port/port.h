@@ -4,7 +4,10 @@
 
 #include <sys/queue.h>
 
+#include "common/base/rate.h"
+#include "common/loop/task.h"
 #include "vswitch/bpf/layout.h"
+#include "vswitch/datapath/named.h"
 #include "vswitch/host/link.h"
 #include "vswitch/policy/policy.h"
 
@@ -23,6 +26,9 @@ struct port {
     LIST_HEAD(, relayed) relayed; /* the flows that the daemon carries */
     /* In progress: those flows, DNS look-ups and inspected requests. */
     unsigned relayed_count, lookups, requests;
+    struct task_party *party; /* the tasks that serve those */
+    struct named_addresses named;
+    struct rate dials; /* of the connections that the daemon makes for it */
 };
 
 /* Takes over the ports of an earlier run whose links still exist. Waits. */

@@ -7,11 +7,12 @@
 #include "common/loop/process.h"
 #include "common/loop/stream.h"
 #include "vswitch/datapath/datapath.h"
+#include "vswitch/datapath/flows.h"
 #include "vswitch/root/helper.h"
 
 enum {
     TIMEOUT_MS = 60000,
-    RESET_PATIENCE_MS = 100,
+    ROOM_PATIENCE_MS = 100,
 };
 
 static struct {
@@ -98,14 +99,36 @@ bool root_connect_link(struct link *link, pid_t pid, struct error *err)
     return succeeded(&answer.outcome, err);
 }
 
+static void tell(const struct root_request *request)
+{
+    struct pollfd room = {.fd = helper.fd, .events = POLLOUT};
+    while (send(helper.fd, request, sizeof(*request), MSG_NOSIGNAL) < 0 && errno == EAGAIN &&
+           poll(&room, 1, ROOM_PATIENCE_MS) > 0)
+        continue;
+}
+
 /* One that is lost is sent by the eBPF program, when the guest next uses the connection. */
 void root_reset_guest(const struct port_state *port, const struct flow_key *key,
                       const struct flow *flow)
 {
-    const struct root_request request = {ROOT_RESET_GUEST, .port = *port, .key = *key,
-                                         .flow = *flow};
-    struct pollfd room = {.fd = helper.fd, .events = POLLOUT};
-    while (send(helper.fd, &request, sizeof(request), MSG_NOSIGNAL) < 0 && errno == EAGAIN &&
-           poll(&room, 1, RESET_PATIENCE_MS) > 0)
-        continue;
+    tell(&(struct root_request){ROOT_RESET_GUEST, .port = *port, .key = *key, .flow = *flow});
+}
+
+static struct root_request untracking = {.kind = ROOT_UNTRACK};
+
+void root_flush(void)
+{
+    if (untracking.ended_count > 0)
+        tell(&untracking);
+    untracking.ended_count = 0;
+}
+
+bool root_remove_flow(const struct flow_key *key, struct flow *flow)
+{
+    if (!flows_remove(key, flow))
+        return false;
+    untracking.ended[untracking.ended_count++] = flow_on_host(key, flow);
+    if (untracking.ended_count == ARRAY_SIZE(untracking.ended))
+        root_flush();
+    return true;
 }

@@ -15,3 +15,7 @@ bool root_connect_link(struct link *link, pid_t pid, struct error *err);
 /* As frame_reset_guest. No other task runs meanwhile. */
 void root_reset_guest(const struct port_state *port, const struct flow_key *key,
                       const struct flow *flow);
+/* As flows_remove, and has the host stop tracking the flow by the next root_flush. Neither waits.
+ */
+bool root_remove_flow(const struct flow_key *key, struct flow *flow);
+void root_flush(void);

@@ -13,6 +13,7 @@
 #include "common/loop/stream.h"
 #include "common/net/settings.h"
 #include "vswitch/datapath/datapath.h"
+#include "vswitch/datapath/flows.h"
 #include "vswitch/host/frame.h"
 #include "vswitch/host/gateway.h"
 
@@ -63,8 +64,18 @@ int root_helper_open_network(pid_t pid, struct error *err)
     return -1;
 }
 
+static bool are_sandbox_flows(const struct root_request *request, struct error *err)
+{
+    bool ours = request->ended_count <= ARRAY_SIZE(request->ended);
+    for (size_t i = 0; ours && i < request->ended_count; i++)
+        ours = gateway_range_holds(ntohl(request->ended[i].local));
+    return ours || error_set(err, ERROR_FORBIDDEN, "those are not sandboxes' flows");
+}
+
 bool root_helper_permits(const struct root_request *request, struct error *err)
 {
+    if (request->kind == ROOT_UNTRACK)
+        return are_sandbox_flows(request, err);
     char name[IFNAMSIZ] = "";
     if (request->kind == ROOT_RESET_GUEST)
         if_indextoname(request->port.ifindex, name);
@@ -92,6 +103,22 @@ static void connect_link(void *argument)
     send(reply, &answer, sizeof(answer), MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
+/* A guest may have begun a flow again since the daemon removed it. */
+static void untrack(const struct root_request *request)
+{
+    static bool warned;
+    struct flow_key ended[CONNTRACK_BATCH_MAX];
+    size_t count = 0;
+    for (size_t i = 0; i < request->ended_count; i++)
+        if (!flows_have_on_host(&request->ended[i]))
+            ended[count++] = request->ended[i];
+    struct error err;
+    if (count == 0 || conntrack_remove(ended, count, &err) || warned)
+        return;
+    log_warn("a sandbox may be able to fill the host's table of connections: %s", err.message);
+    warned = true;
+}
+
 static void serve(void *unused)
 {
     (void)unused;
@@ -116,7 +143,11 @@ static void serve(void *unused)
             continue;
         }
         close_fd(&errand.reply);
-        if (root_helper_permits(request, NULL))
+        if (!root_helper_permits(request, NULL))
+            continue;
+        if (request->kind == ROOT_UNTRACK)
+            untrack(request);
+        else
             frame_reset_guest(&request->port, &request->key, &request->flow);
     }
 }

@@ -10,7 +10,7 @@
 /* Its connection to the daemon is descriptor 3. Returns the exit status. */
 int root_helper_main(void);
 
-/* Whether it would do that: only to a sandbox's link. */
+/* Whether it would do that: only to a sandbox's link or a sandbox's flows. */
 bool root_helper_permits(const struct root_request *request, struct error *err);
 /* The network namespace that it would make a link into, or -1: only that of a container of ours,
  * and never the host's own. */

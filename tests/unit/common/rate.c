@@ -18,3 +18,11 @@ Test(rate, allows_a_burst_of_one_second_and_then_the_rate)
     cr_assert_eq(taken_of(100, &rate, 5300), 3);
     cr_assert_eq(taken_of(100, &rate, 60000), 10);
 }
+
+Test(rate, spreads_out_what_comes_after_a_burst)
+{
+    struct rate rate = {0};
+    for (int i = 1; i <= 30; i++)
+        cr_assert_eq(rate_queue(&rate, 10, 20, 5000000000), MAX(i - 20, 0) * 100);
+    cr_assert_eq(rate_queue(&rate, 10, 20, 60000000000), 0);
+}

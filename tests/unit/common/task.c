@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <sys/socket.h>
 
+#include "common/base/clock.h"
 #include "common/base/text.h"
 #include "common/loop/process.h"
 #include "common/loop/stream.h"
@@ -145,4 +146,41 @@ Test(stream, carries_descriptors_and_bounded_messages)
     cr_assert_str_eq(copy->key, "some key");
     cr_assert_null(stream_read_message(ends[1], &cube__pair__descriptor, 9, 0, &err));
     cr_assert_eq(err.code, ERROR_TOO_LARGE);
+}
+
+static struct task_party *crowd;
+static struct task_signal bell;
+static int toiled;
+
+/* It uses up its party's turn, and then waits with a time-out that runs out while it is held back.
+ */
+static void toil(void *unused)
+{
+    (void)unused;
+    task_join(&crowd);
+    for (int64_t until = clock_monotonic_ns() + 1000000; clock_monotonic_ns() < until;)
+        ;
+    toiled++;
+    task_signal_wait(&bell, 0);
+}
+
+static void watch_a_crowd(void *unused)
+{
+    (void)unused;
+    struct task_group group = {0};
+    for (int i = 0; i < 50; i++)
+        task_group_start(&group, toil, NULL);
+    for (int before = 0; group.running > 0; before = toiled) {
+        task_sleep(0);
+        cr_assert_leq(toiled - before, 2);
+        if (toiled % 3 == 0)
+            task_signal_notify(&bell);
+    }
+    task_party_drop(crowd);
+}
+
+Test(task, a_party_of_many_takes_one_turn)
+{
+    task_run(watch_a_crowd, NULL);
+    cr_assert_eq(toiled, 50);
 }

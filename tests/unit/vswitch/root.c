@@ -1,3 +1,4 @@
+#include <arpa/inet.h>
 #include <criterion/criterion.h>
 #include <sched.h>
 #include <sys/socket.h>
@@ -21,7 +22,14 @@ Test(root_helper, touches_only_a_sandbox_link)
     cr_assert_not(permits(unended));
     cr_assert_not(permits((struct root_request){ROOT_RESET_GUEST, .link.name = "cb-abc",
                                                 .port.ifindex = if_nametoindex("lo")}));
-    cr_assert_not(permits((struct root_request){ROOT_RESET_GUEST + 1, .link.name = "cb-abc"}));
+    cr_assert_not(permits((struct root_request){ROOT_UNTRACK + 1, .link.name = "cb-abc"}));
+}
+
+Test(root_helper, untracks_none_of_the_hosts_own_connections)
+{
+    cr_assert_not(permits((struct root_request){ROOT_UNTRACK, .ended[0].local = htonl(0x0a000001),
+                                                .ended_count = 1}));
+    cr_assert_not(permits((struct root_request){ROOT_UNTRACK, .ended_count = SIZE_MAX}));
 }
 
 Test(root_helper, makes_no_link_into_the_hosts_own_namespace)
