@@ -5,6 +5,7 @@
 #include "common/base/log.h"
 #include "common/base/table.h"
 #include "common/base/text.h"
+#include "common/loop/loop.h"
 #include "common/loop/task.h"
 #include "scheduler/journal/events.h"
 #include "scheduler/webhook/round.h"
@@ -15,19 +16,25 @@ enum {
     STORE_RETRY_MS = 5000,
     /* Times are on the wall clock and timers are not. */
     SLEEP_MAX_MS = 60000,
+    WORKERS_MAX = 4096,
 };
 
-/* One for each enabled webhook. It has a task only while there is something to deliver. */
+/* One for each enabled webhook. There can be more of them than a process has stacks for, so those
+ * that may have something to deliver wait in line for a worker. */
 struct courier {
     LIST_ENTRY(courier) link;
+    STAILQ_ENTRY(courier) in_line;
     char *id;
-    bool running, poked;
-    struct task_signal wake;
+    bool busy; /* in line, or with a worker */
+    bool poked;
+    struct event *alarm;
 };
 
 LIST_HEAD(couriers, courier);
 
 static struct table by_team;
+static STAILQ_HEAD(, courier) line = STAILQ_HEAD_INITIALIZER(line);
+static size_t workers;
 
 /* False, with no error, if the webhook is gone or disabled. */
 static bool load_webhook(struct round *round, const char *id, bool *ok, struct error *err)
@@ -121,31 +128,53 @@ static bool is_enabled(const char *id)
            enabled;
 }
 
-static void work(void *argument)
-{
-    struct courier *courier = argument;
-    log_set_request_id("");
-    for (int64_t wait_ms = 0; wait_ms != TASK_FOREVER || courier->poked;) {
-        if (!courier->poked)
-            task_signal_wait(&courier->wake, wait_ms);
-        courier->poked = false;
-        wait_ms = run_round(courier->id);
-    }
-    courier->running = false;
-    if (is_enabled(courier->id))
-        return;
-    LIST_REMOVE(courier, link);
-    free(courier->id);
-    free(courier);
-}
+static void work(void *unused);
 
 static void poke(struct courier *courier)
 {
     courier->poked = true;
-    task_signal_notify(&courier->wake);
-    if (!courier->running)
-        task_start(work, courier);
-    courier->running = true;
+    if (courier->busy)
+        return;
+    courier->busy = true;
+    event_del(courier->alarm);
+    STAILQ_INSERT_TAIL(&line, courier, in_line);
+    if (workers < WORKERS_MAX) {
+        workers++;
+        task_start(work, NULL);
+    }
+}
+
+static void on_alarm(int fd, short events, void *courier)
+{
+    (void)fd, (void)events;
+    poke(courier);
+}
+
+static void take_turn(struct courier *courier)
+{
+    courier->poked = false;
+    int64_t wait_ms = run_round(courier->id);
+    courier->busy = false;
+    if (courier->poked || wait_ms != TASK_FOREVER) {
+        struct timeval interval = loop_interval(courier->poked ? 0 : wait_ms);
+        event_add(courier->alarm, &interval);
+    } else if (!is_enabled(courier->id)) {
+        LIST_REMOVE(courier, link);
+        event_free(courier->alarm);
+        free(courier->id);
+        free(courier);
+    }
+}
+
+static void work(void *unused)
+{
+    (void)unused;
+    log_set_request_id("");
+    for (struct courier *courier; (courier = STAILQ_FIRST(&line)); task_sleep(0)) {
+        STAILQ_REMOVE_HEAD(&line, in_line);
+        take_turn(courier);
+    }
+    workers--;
 }
 
 static void on_event(const char *team)
@@ -167,6 +196,8 @@ void courier_refresh(const char *team, const char *webhook)
     if (!courier) {
         courier = xnew(struct courier);
         courier->id = xstrdup(webhook);
+        if (!(courier->alarm = evtimer_new(loop_base(), on_alarm, courier)))
+            abort();
         LIST_INSERT_HEAD(couriers, courier, link);
     }
     poke(courier);

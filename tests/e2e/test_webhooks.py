@@ -8,8 +8,10 @@ import json
 import secrets
 import shutil
 import socket
+import sqlite3
 import tempfile
 import time
+from contextlib import closing
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -26,6 +28,7 @@ from harness.internet import (
     Internet,
     inside,
 )
+from harness.usage import status_bytes
 
 pytestmark = pytest.mark.on_host
 
@@ -281,6 +284,31 @@ def test_teams_with_slow_receivers_do_not_hold_another_back(world, operator, tea
     assert not hooks[0].team.call("GET", f"{hooks[0].url}/attempts"), "it waited for a time-out"
     for hook in hooks:
         hook.team.call("DELETE", hook.url)
+
+
+@pytest.mark.slow
+def test_a_scheduler_starts_with_more_webhooks_than_it_has_stacks_for(world, new_cluster, request):
+    cluster = new_cluster(CUBE_NODE_POOL="0", **world.settings)
+    team, idle = Api(cluster), [Api(cluster).new_team() for _ in range(20)]
+    hook = Hook(world, team)
+    for other in idle:
+        Hook(world, other)
+    cluster.kill("scheduler", 15)
+    with closing(sqlite3.connect(cluster.home / "scheduler/cubicle.db")) as database, database:
+        database.execute(
+            "WITH RECURSIVE copies (n) AS (SELECT 1 UNION SELECT n + 1 FROM copies WHERE n < 2000)"
+            " INSERT INTO webhooks SELECT id || n, team, enabled, place, record, sealed"
+            " FROM webhooks, copies WHERE id != ?",
+            [hook.id],
+        )
+    cluster.up()
+    team.create()
+    wait_until(hook.delivered)
+    stack = 256 << 10
+    assert (
+        request.config.option.sanitize
+        or status_bytes(cluster.pid("scheduler"), "VmPeak") < 20_000 * stack
+    )
 
 
 @pytest.mark.slow
