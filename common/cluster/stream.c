@@ -1,20 +1,17 @@
 #include "common/cluster/stream.h"
 
-#include <event2/event_struct.h>
 #include <poll.h>
 #include <sys/socket.h>
 
 #include "common/base/alloc.h"
-#include "common/base/clock.h"
 #include "common/config/layout.h"
 #include "common/config/paths.h"
 #include "common/loop/fiber.h"
-#include "common/loop/loop.h"
 #include "common/loop/stream.h"
 
 enum {
     BUFFER_SIZE = 64 << 10,
-    STUCK_CHECK_MS = 5000,
+    HUNG_UP = POLLERR | POLLHUP,
 };
 
 /* The end of what a side sends crosses as TLS's closing alert. TCP's FIN follows only once that
@@ -37,35 +34,14 @@ static bool has_hung_up(int fd)
     return poll(&watched, 1, 0) > 0;
 }
 
-static void end_if_abandoned(int fd, short events, void *argument)
-{
-    (void)fd, (void)events;
-    const struct relay *relay = argument;
-    if (has_hung_up(relay->link->fd) || (relay->local_leads && has_hung_up(relay->local->fd))) {
-        transport_abort(relay->local);
-        transport_abort(relay->link);
-    }
-}
-
-/* While a write waits nothing reads the other side, whose end would then go unnoticed. */
-static bool pass_on(struct relay *relay, struct transport *to, const char *data, ssize_t size)
-{
-    struct event stuck;
-    struct timeval interval = loop_interval(STUCK_CHECK_MS * time_scale());
-    event_assign(&stuck, loop_base(), -1, EV_PERSIST, end_if_abandoned, relay);
-    event_add(&stuck, &interval);
-    bool written = transport_write(to, data, (size_t)size, TASK_FOREVER, NULL);
-    event_del(&stuck);
-    return written;
-}
-
 static void send_all(void *argument)
 {
     struct relay *relay = argument;
     auto_free char *buffer = xmalloc(BUFFER_SIZE);
     ssize_t count;
     while ((count = transport_read(relay->local, buffer, BUFFER_SIZE, TASK_FOREVER, NULL)) > 0 &&
-           pass_on(relay, relay->link, buffer, count))
+           transport_pass_on(relay->local, relay->local_leads ? HUNG_UP : 0, relay->link, buffer,
+                             (size_t)count))
         ;
     if (count > 0) {
         /* The link is dead, but may still hold something to deliver. */
@@ -86,7 +62,8 @@ static void receive_all(struct relay *relay)
     auto_free char *buffer = xmalloc(BUFFER_SIZE);
     ssize_t count;
     while ((count = transport_read(relay->link, buffer, BUFFER_SIZE, TASK_FOREVER, NULL)) > 0) {
-        if (relay->takes_no_more || pass_on(relay, relay->local, buffer, count))
+        if (relay->takes_no_more ||
+            transport_pass_on(relay->link, HUNG_UP, relay->local, buffer, (size_t)count))
             continue;
         relay->takes_no_more = true;
         leave_if_done(relay);

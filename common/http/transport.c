@@ -2,11 +2,13 @@
 
 #include <event2/event_struct.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <string.h>
 #include <sys/sendfile.h>
 #include <sys/socket.h>
 
 #include "common/base/alloc.h"
+#include "common/base/clock.h"
 #include "common/loop/loop.h"
 
 enum {
@@ -14,6 +16,7 @@ enum {
     CALLS_PER_TURN = 32,
     TRANSFER_MAX = 1 << 20,
     JOIN_BUFFER_SIZE = 64 << 10,
+    STUCK_CHECK_MS = 5000,
 };
 
 static ssize_t plain_read(struct transport *transport, void *data, size_t size, short *wait_for)
@@ -273,6 +276,35 @@ void transport_abort(struct transport *transport)
     shutdown(transport->fd, SHUT_RDWR);
 }
 
+struct passing {
+    struct transport *from, *to;
+    short gone;
+};
+
+static void end_if_abandoned(int fd, short events, void *argument)
+{
+    (void)fd, (void)events;
+    const struct passing *passing = argument;
+    struct pollfd source = {.fd = passing->from->fd};
+    if (poll(&source, 1, 0) > 0 && source.revents & passing->gone) {
+        transport_abort(passing->from);
+        transport_abort(passing->to);
+    }
+}
+
+bool transport_pass_on(struct transport *from, short gone, struct transport *to, const void *data,
+                       size_t size)
+{
+    struct passing passing = {from, to, gone};
+    struct event stuck;
+    struct timeval interval = loop_interval(STUCK_CHECK_MS * time_scale());
+    event_assign(&stuck, loop_base(), -1, EV_PERSIST, end_if_abandoned, &passing);
+    event_add(&stuck, &interval);
+    bool written = transport_write(to, data, size, TASK_FOREVER, NULL);
+    event_del(&stuck);
+    return written;
+}
+
 struct direction {
     struct transport *from, *to;
     uint64_t count;
@@ -285,7 +317,7 @@ static void copy_direction(void *argument)
     ssize_t count;
     while ((count = transport_read(way->from, buffer, JOIN_BUFFER_SIZE, TASK_FOREVER, NULL)) > 0) {
         /* What `to` sent before it stopped reading is still for the other direction to deliver. */
-        if (!transport_write(way->to, buffer, (size_t)count, TASK_FOREVER, NULL))
+        if (!transport_pass_on(way->from, POLLERR, way->to, buffer, (size_t)count))
             return;
         way->count += (uint64_t)count;
     }

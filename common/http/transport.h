@@ -74,6 +74,11 @@ ssize_t transport_read_into(struct transport *transport, int pipe, size_t size, 
 /* Makes every read and write end at once, those that are waiting too. */
 void transport_abort(struct transport *transport);
 
+/* Writes bytes that came from `from`, with no time-out. Nothing reads `from` meanwhile, so a write
+ * that is stuck looks at it now and then, and aborts both once poll has one of `gone` for it. */
+bool transport_pass_on(struct transport *from, short gone, struct transport *to, const void *data,
+                       size_t size);
+
 /* Copies both ways, passing on each end of input, and waits until both ways are done or one fails.
  * `counts` may be NULL; it gets the bytes read from `a` and from `b`. */
 void transport_join(struct transport *a, struct transport *b, uint64_t counts[2]);

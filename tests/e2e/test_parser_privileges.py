@@ -258,17 +258,33 @@ def test_a_joined_nodelet_has_a_door_for_its_own_link_too(site):
     site.api.call("DELETE", f"/sandboxes/{site.api.create(nodeLabels={'name': 'a'})}")
 
 
-def test_a_door_lets_go_of_an_upload_that_nobody_reads_once_its_client_has_gone(site):
+DEAF_SERVER = """
+import signal, socket
+server = socket.create_server(("", 8000))
+print()
+client = server.accept()[0]
+if b"Upgrade" in client.recv(4096):
+    client.sendall(b"HTTP/1.1 101 OK\\r\\nConnection: Upgrade\\r\\nUpgrade: tcp\\r\\n\\r\\n")
+signal.pause()
+"""
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [f"Content-Length: {1 << 40}", "Connection: Upgrade\r\nUpgrade: tcp"],
+    ids=["body", "upgrade"],
+)
+def test_a_door_lets_go_of_an_upload_that_nobody_reads_once_its_client_has_gone(site, fields):
     sandbox_id = site.api.create(nodeLabels={"name": "a"})
     box = Sandbox.connect(sandbox_id, request_timeout=scaled(120), **site.control.urls)
-    deaf = "import signal, socket; s = socket.create_server(('', 8000)); print(); signal.pause()"
-    listening = box.commands.run(f'python3 -uc "{deaf}"', background=True, timeout=0)
+    listening = box.commands.run(f"python3 -uc '{DEAF_SERVER}'", background=True, timeout=0)
     next(iter(listening))
     door = child_of(site["a"], "nodelet", "node-door")
     before = door.files()
     head = f"POST /sandbox/{sandbox_id}/8000/ HTTP/1.1\r\nHost: localhost\r\n"
     with socket.create_connection((site.control.address, site.control.port + 1)) as client:
-        client.sendall(f"{head}Content-Length: {1 << 40}\r\n\r\n".encode())
+        client.sendall(f"{head}{fields}\r\n\r\n".encode())
+        assert "Upgrade" not in fields or b" 101 " in client.recv(4096)
         client.settimeout(scaled(1))
         with pytest.raises(TimeoutError):
             for _ in range(1024):
