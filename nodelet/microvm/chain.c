@@ -261,8 +261,10 @@ static bool note_layers(struct chain *chain, const Cube__VmmSaved *saved, bool f
 }
 
 /* Has the VMM give up writing to the layers that it has sealed, which saves copying them. One of an
- * earlier release does not know how. */
-static void reopen_sealed(const struct chain *chain, const struct machine *machine)
+ * earlier release does not know how. Any other's failure is the save's, or the originals would
+ * count against it for good. */
+static bool reopen_sealed(const struct chain *chain, const struct machine *machine,
+                          struct error *err)
 {
     Cube__VmmRequest call = CUBE__VMM_REQUEST__INIT;
     call.action_case = CUBE__VMM_REQUEST__ACTION_REOPEN;
@@ -271,12 +273,12 @@ static void reopen_sealed(const struct chain *chain, const struct machine *machi
         const Cube__MicrovmFile *layer = chain->record->disk[i];
         if (layer->stored)
             continue;
-        struct error err;
-        auto_close int fd = record_lend(chain->folder, layer->id, &err);
-        auto_message Cube__VmmReply *reply = fd < 0 ? NULL : vmm_call(machine, &call, &fd, 1, &err);
+        auto_close int fd = record_lend(chain->folder, layer->id, err);
+        auto_message Cube__VmmReply *reply = fd < 0 ? NULL : vmm_call(machine, &call, &fd, 1, err);
         if (!reply)
-            return;
+            return !chain->record->lists_layers;
     }
+    return true;
 }
 
 /* The machine's own record is saved before any file that the old one lists is removed. */
@@ -315,9 +317,9 @@ static bool catch_up(struct job *job, const struct machine *machine, struct erro
     call.action_case = CUBE__VMM_REQUEST__ACTION_DISK_LAYERS;
     call.disk_layers = true;
     auto_message Cube__VmmReply *reply = vmm_call(machine, &call, NULL, 0, err);
-    if (!reply || !note_layers(job->chain, reply->saved, true, err))
+    if (!reply || !note_layers(job->chain, reply->saved, true, err) ||
+        !reopen_sealed(job->chain, machine, err))
         return false;
-    reopen_sealed(job->chain, machine);
     job->saved = reply->saved;
     return task_offload(store_layers, job, err);
 }
@@ -351,9 +353,9 @@ bool chain_checkpoint(struct chain *chain, const struct machine *machine,
     if (!check_files_held(&job, machine, err))
         return false;
     auto_message Cube__VmmReply *reply = ask_to_save(chain, machine, request, err);
-    if (!reply || !note_layers(chain, reply->saved, request->files_only, err))
+    if (!reply || !note_layers(chain, reply->saved, request->files_only, err) ||
+        !reopen_sealed(chain, machine, err))
         return false;
-    reopen_sealed(chain, machine);
     job.saved = reply->saved;
     if (!task_offload(publish, &job, err))
         return false;

@@ -124,12 +124,19 @@ def test_a_vmms_group_has_room_for_its_page_tables_and_its_block_map(cluster, cr
 
 
 @pytest.mark.slow
-def test_a_save_goes_on_after_many_that_left_layers_behind(cluster, create):
+def test_a_machine_whose_files_are_held_is_saved_once_they_are_let_go(cluster, create):
     box = create()
-    folder = f"$CUBE_HOME/node/machines/{machine_of(cluster, box)}"
-    cluster.shell(f"cd {folder}; for n in 1 2 3 4 5 6 7 8; do : >disk-000000000000000$n; done")
     run(box, "echo kept >/root/mark")
-    box.pause(keep_memory=False)
+    hold = "for n in 1 2 3 4 5 6 7 8; do sleep 3600 >disk-000000000000000$n 2>&1 & echo $!; done"
+    holders = cluster.shell(f"cd $CUBE_HOME/node/machines/{machine_of(cluster, box)}; {hold}")
+
+    def pause():
+        return cluster.api("POST", f"/sandboxes/{box.sandbox_id}/pause", json={"memory": False})
+
+    refusal = pause()
+    cluster.shell(f"kill {' '.join(holders.split())}")
+    assert "keeps files" in refusal.text
+    wait_until(lambda: pause().is_success)
     assert run(box.connect(request_timeout=scaled(120)), "cat /root/mark") == "kept\n"
 
 

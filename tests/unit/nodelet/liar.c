@@ -14,6 +14,7 @@
 #include "nodelet/container/parking.h"
 #include "nodelet/machine/changes.h"
 #include "nodelet/microvm/chain.h"
+#include "nodelet/microvm/hold.h"
 #include "nodelet/microvm/lesson.h"
 #include "nodelet/sandbox/lifecycle.h"
 
@@ -48,6 +49,10 @@ static enum {
 /* The memory layer that the stand-in VMM was last given. */
 static int kept = -1;
 static ino_t given;
+/* The disk layer that it says it has sealed, if any, and what it was given to read that by. */
+static uint64_t sealed;
+static int lent = -1;
+static bool refuses_to_reopen;
 
 static void serve_as_vmm(int fd, void *unused)
 {
@@ -60,6 +65,8 @@ static void serve_as_vmm(int fd, void *unused)
     Cube__VmmWorkingSet set = CUBE__VMM_WORKING_SET__INIT;
     static uint32_t runs[1 << 18];
     uint64_t ids[2];
+    saved.sealed_disk_layers = &sealed;
+    saved.n_sealed_disk_layers = sealed != 0;
     if (request->action_case == CUBE__VMM_REQUEST__ACTION_SAVE) {
         int files[2];
         struct stat status;
@@ -77,6 +84,10 @@ static void serve_as_vmm(int fd, void *unused)
         saved.state = (ProtobufCBinaryData){1, (uint8_t *)""};
         reply.saved = &saved;
         reply.code = conduct == FAILS ? ERROR_NO_SPACE : ERROR_NONE;
+    } else if (request->action_case == CUBE__VMM_REQUEST__ACTION_REOPEN) {
+        close_fd(&lent);
+        cr_assert(stream_read_fds(fd, &(char){0}, 1, &lent, &(size_t){1}, TIMEOUT_MS, NULL));
+        reply.code = refuses_to_reopen ? ERROR_UNAVAILABLE : ERROR_NONE;
     } else if (request->action_case == CUBE__VMM_REQUEST__ACTION_DISK_LAYERS) {
         reply.saved = &saved;
     } else {
@@ -168,6 +179,34 @@ static void save_many_times(void *unused)
 Test(liar, a_vmm_gathers_files_neither_by_keeping_them_nor_by_failing_its_saves)
 {
     task_run(save_many_times, NULL);
+}
+
+static void seal_a_layer(void *unused)
+{
+    (void)unused;
+    listen_as("vmm.sock", serve_as_vmm);
+    Cube__MicrovmRecord *record = record_new();
+    record->lists_layers = true;
+    struct chain *chain = chain_new(&machine, record);
+    close(record_create(folder, FILE_DISK, sealed = 7, &err));
+    refuses_to_reopen = true;
+    cr_assert(checkpoint(chain) < 0 && !record->disk[0]->stored, "it would not be offered again");
+    refuses_to_reopen = false;
+    cr_assert_eq(close(checkpoint(chain)), 0, "%s", err.message);
+
+    /* As if so many had been merged away. */
+    char path[PATH_MAX];
+    for (int i = 0; i < 160; i++)
+        hold_set_aside(folder, record_path(path, folder, FILE_DISK, sealed));
+    cr_assert(checkpoint(chain) < 0 && strstr(err.message, "keeps files"), "%s", err.message);
+    close_fd(&lent);
+    cr_assert_eq(close(checkpoint(chain)), 0, "%s", err.message);
+    chain_release(chain);
+}
+
+Test(liar, a_vmm_cannot_keep_any_number_of_layers_open_for_reading)
+{
+    task_run(seal_a_layer, NULL);
 }
 
 static void refuse_calls(int fd, void *unused)
