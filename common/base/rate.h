@@ -25,11 +25,15 @@ static inline bool rate_take(struct rate *rate, int64_t per_second, int64_t now_
 }
 
 /* Counts an event that can wait, and returns for how many milliseconds it must. `burst` of them may
- * come at once. */
+ * come at once. One that would wait for over a second is not counted, and gives -1. */
 static inline int64_t rate_queue(struct rate *rate, int64_t per_second, int64_t burst,
                                  int64_t now_ns)
 {
-    const int64_t step_ns = 1000000000 / per_second;
-    rate->busy_until_ns = MAX(rate->busy_until_ns, now_ns) + step_ns;
-    return MAX(rate->busy_until_ns - now_ns - burst * step_ns, 0) / 1000000;
+    const int64_t second = 1000000000, step = second / per_second;
+    int64_t until = MAX(rate->busy_until_ns, now_ns) + step;
+    int64_t wait_ns = MAX(until - now_ns - burst * step, 0);
+    if (wait_ns > second)
+        return -1;
+    rate->busy_until_ns = until;
+    return wait_ns / 1000000;
 }

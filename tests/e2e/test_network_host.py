@@ -165,6 +165,22 @@ def test_the_host_tracks_a_flow_for_no_longer_than_the_switch(internet, new_clus
         wait_until(lambda: tracked() - before == kept)
 
 
+def test_a_flow_that_is_begun_again_is_the_same_to_the_host(internet, new_cluster):
+    """Two flows from one port cannot both keep it on their way to the daemon."""
+    box = start(new_cluster, internet, CUBE_NETWORK_RELAY="yes")
+    box.update()
+    syn, reset = 2, 4
+
+    def relays_after(*segments):
+        calls = [f"frame('{to}', segment({flags}), protocol=6)" for to, flags in segments]
+        box.probe_as_kernel("stay_on_one_processor()", *calls)
+        dump = json.loads(run(f"bpftool -j map dump pinned {pins_of(box.cluster)}/relays"))
+        return {tuple(entry["key"]) for entry in dump}
+
+    first = relays_after((WEB, syn), (OTHER, syn))
+    assert len(first) == 2 and relays_after((OTHER, reset), (OTHER, syn)) == first
+
+
 def test_a_sandbox_has_only_its_latest_names_in_the_map_that_all_share(
     internet, new_cluster, monkeypatch
 ):

@@ -125,6 +125,11 @@ def datagram(text):
     return struct.pack("!4H", 4000, 7, 8 + len(text), 0) + text
 
 
+def segment(flags):
+    """To port 443. Its checksum is wrong, so only the switch takes notice of it."""
+    return struct.pack("!2H2I2B3H", 4000, 443, 1, 0, 5 << 4, flags, 1000, 0, 0)
+
+
 def ping(host):
     body = struct.pack("!2H", 77, 1) + b"ping"
     with socket.socket(type=socket.SOCK_RAW, proto=socket.IPPROTO_ICMP) as raw:

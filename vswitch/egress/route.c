@@ -197,16 +197,24 @@ static struct transport *connect_through(const Cube__NetworkProxy *proxy, const 
     return proxy->tls ? make_plain(take_pointer(&transport), err) : take_pointer(&transport);
 }
 
-struct transport *route_connect(struct port *owner, const struct route *route, struct error *err)
+static bool await_turn(struct port *owner, const struct route *route, struct error *err)
 {
     int64_t wait_ms =
         rate_queue(&owner->dials, DIALS_PER_SECOND, DIALS_AT_ONCE, clock_monotonic_ns());
-    if (wait_ms > 0)
-        task_sleep(wait_ms);
-    if (wait_ms > 0 && (owner->released || !route_holds(route, owner->policy))) {
-        error_format(err, ERROR_CANCELLED, "the connection was ended");
+    if (wait_ms < 0)
+        return error_set(err, ERROR_QUOTA, "the sandbox is over %d new connections a second",
+                         DIALS_PER_SECOND);
+    if (wait_ms == 0)
+        return true;
+    task_sleep(wait_ms);
+    return (!owner->released && route_holds(route, owner->policy)) ||
+           error_set(err, ERROR_CANCELLED, "the connection was ended");
+}
+
+struct transport *route_connect(struct port *owner, const struct route *route, struct error *err)
+{
+    if (!await_turn(owner, route, err))
         return NULL;
-    }
     auto_policy struct policy *policy = policy_hold(owner->policy);
     const Cube__NetworkProxy *proxy = policy->source->proxy;
     return proxy ? connect_through(proxy, owner, route, err) : connect_any(route, err);

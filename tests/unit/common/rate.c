@@ -24,5 +24,7 @@ Test(rate, spreads_out_what_comes_after_a_burst)
     struct rate rate = {0};
     for (int i = 1; i <= 30; i++)
         cr_assert_eq(rate_queue(&rate, 10, 20, 5000000000), MAX(i - 20, 0) * 100);
+    cr_assert_eq(rate_queue(&rate, 10, 20, 5000000000), -1);
+    cr_assert_eq(rate_queue(&rate, 10, 20, 5100000000), 1000);
     cr_assert_eq(rate_queue(&rate, 10, 20, 60000000000), 0);
 }

@@ -2,6 +2,7 @@
 
 #include "common/base/text.h"
 #include "common/net/hop.h"
+#include "vswitch/egress/route.h"
 #include "vswitch/policy/policy.h"
 
 static uint32_t address_of(const char *text)
@@ -99,4 +100,12 @@ Test(hop, a_url_gives_its_parts_and_an_error_does_not_repeat_it)
     cr_assert_not(hop_parse_url("https://ann:sesame@proxy.test:1", &hop, &err));
     cr_assert_not(hop_parse_url("http://ann:sesame@proxy.test", &hop, &err));
     cr_assert_null(strstr(err.message, "sesame"));
+}
+
+Test(route, a_sandbox_that_is_far_over_its_rate_gets_no_connection)
+{
+    struct port port = {.dials.busy_until_ns = INT64_MAX / 2};
+    struct error err;
+    cr_assert_null(route_connect(&port, &(struct route){0}, &err));
+    cr_assert_eq(err.code, ERROR_QUOTA);
 }
