@@ -7,6 +7,7 @@
 #include "common/base/clock.h"
 #include "common/base/file.h"
 #include "common/base/text.h"
+#include "nodelet/layer/erofs_format.h"
 
 enum {
     LINKS_MAX = 40, /* followed in one path, as in Linux */
@@ -128,10 +129,19 @@ struct file_node *filetree_node(struct filetree *tree, const struct file_attribu
     return node;
 }
 
+static bool is_in_linux_namespace(const char *name)
+{
+    for (size_t i = 0; i < ARRAY_SIZE(erofs_prefixes); i++)
+        if (erofs_prefixes[i] && text_after(name, erofs_prefixes[i]))
+            return true;
+    return false;
+}
+
 bool filetree_add_xattr(struct filetree *tree, struct file_attributes *attributes, const char *name,
                         const void *value, size_t size, struct error *err)
 {
-    if (text_after(name, "user.overlay.") || text_after(name, "trusted.overlay."))
+    if (!is_in_linux_namespace(name) || text_after(name, "user.overlay.") ||
+        text_after(name, "trusted.overlay."))
         return true;
     size_t total = strlen(name) + size + 8;
     for (size_t i = 0; i < attributes->xattr_count; i++) {

@@ -137,8 +137,8 @@ bool filetree_append(struct filetree *tree, struct file_node *node, const void *
 char *filetree_read(const struct file_node *node, size_t max_size, struct error *err);
 /* A copy, with a NUL after it, that lasts as long as the tree. */
 void *filetree_keep(struct filetree *tree, const void *data, size_t size);
-/* Adds an extended attribute, unless it is overlayfs's own or they have it already. The array is
- * on the heap until filetree_node has copied it. */
+/* Adds an extended attribute, unless it is overlayfs's own, Linux has no such namespace, or they
+ * have it already. The array is on the heap until filetree_node has copied it. */
 bool filetree_add_xattr(struct filetree *tree, struct file_attributes *attributes, const char *name,
                         const void *value, size_t size, struct error *err);
 /* Fails if the work was cancelled or is overdue, or the tree has outgrown FILETREE_MEMORY_MAX. */

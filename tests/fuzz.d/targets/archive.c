@@ -180,7 +180,7 @@ static int make_tar(int format, size_t count)
         {"e/.wh..wh..opq", S_IFREG, NULL, NULL},
         {"d/.wh.x", S_IFREG, NULL, NULL},
         {"early", 0, "late", NULL},
-        {"late", S_IFREG, NULL, NULL},
+        {"late", S_IFREG, NULL, "com.apple.quarantine"},
         {"device", S_IFCHR, NULL, NULL},
     };
     int fd = empty_file();
