@@ -5,11 +5,11 @@
 #include "common/base/alloc.h"
 #include "common/base/cpu.h"
 #include "common/base/text.h"
+#include "common/cluster/token.h"
 #include "proto/control.pb-c.h"
 
 enum {
     TOKEN_SECONDS = 900,
-    TOKEN_SECONDS_MAX = 86400,
     NAME_LENGTH_MAX = 63,
     ROLES_MAX = 3,
 };

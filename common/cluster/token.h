@@ -4,6 +4,10 @@
 #include "common/cluster/peer.h"
 #include "common/tls/digest.h"
 
+enum {
+    TOKEN_SECONDS_MAX = 86400
+};
+
 struct token {
     char secret[33];
     char fingerprint[DIGEST_TEXT_SIZE]; /* of the cluster's authority */

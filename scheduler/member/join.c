@@ -75,6 +75,9 @@ static bool serve_token(struct rpc_call *call, const void *message, void *contex
     unsigned roles;
     if (!read_roles(&reply, &roles, err) || (*reply.name && !check_name(reply.name, err)))
         return false;
+    if (reply.lifetime_seconds < 1 || reply.lifetime_seconds > TOKEN_SECONDS_MAX)
+        return error_set(err, ERROR_INVALID, "a token lasts from 1 to %d seconds",
+                         TOKEN_SECONDS_MAX);
     struct token token;
     random_hex(token.secret, sizeof(token.secret));
     identity_fingerprint(authority_certificate(), token.fingerprint);

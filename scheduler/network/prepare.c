@@ -39,6 +39,12 @@ static bool protect(const char *team, Cube__NetworkText *text, struct error *err
     return true;
 }
 
+static bool protect_header(const char *team, Cube__NetworkHeader *header, struct error *err)
+{
+    return header->value ? protect(team, header->value, err)
+                         : error_set(err, ERROR_INVALID, "a rule's header has no value");
+}
+
 static bool read_hosts(const Cube__Secret *secret, Cube__NetworkPlaceholder *placeholder,
                        struct error *err)
 {
@@ -87,7 +93,7 @@ Cube__NetworkPolicy *network_prepare(const char *team, const Cube__NetworkPolicy
         return NULL;
     for (size_t i = 0; i < prepared->n_rules; i++) {
         for (size_t j = 0; j < prepared->rules[i]->n_headers; j++) {
-            if (!protect(team, prepared->rules[i]->headers[j]->value, err))
+            if (!protect_header(team, prepared->rules[i]->headers[j], err))
                 return NULL;
         }
     }

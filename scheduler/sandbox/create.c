@@ -79,6 +79,7 @@ static bool admit(const Cube__Sandbox *draft, struct placement_request *request,
     request->team_starting = (size_t)used.starting;
     /* A pause at the deadline cannot be refused, so room for it is asked for now. */
     return quota_check_timeout(team, draft->timeout_ms, err) &&
+           quota_check_duration("retention", draft->lifecycle->paused_retention_ms, err) &&
            quota_check_running(team, used, request->size, err) &&
            (!draft->lifecycle->auto_pause || quota_check_paused(team, used, err));
 }

@@ -188,6 +188,8 @@ bool lifecycle_set_timeout(struct record *record, int64_t timeout_ms, bool only_
 
 bool lifecycle_set_retention(struct record *record, int64_t retention_ms, struct error *err)
 {
+    if (!quota_check_duration("retention", retention_ms, err))
+        return false;
     Cube__Lifecycle lifecycle = *record->sandbox->lifecycle;
     lifecycle.paused_retention_ms = retention_ms;
     Cube__Sandbox next = *record->sandbox;

@@ -33,11 +33,17 @@ bool quota_check_snapshots(const Cube__Team *team, int64_t count, struct error *
            storage_check(team->name, 0, err);
 }
 
+bool quota_check_duration(const char *what, int64_t ms, struct error *err)
+{
+    return (ms >= 0 && ms / 1000 <= QUOTA_MAX) ||
+           error_set(err, ERROR_INVALID, "a %s is from 0 to %d seconds", what, QUOTA_MAX);
+}
+
 bool quota_check_timeout(const Cube__Team *team, int64_t timeout_ms, struct error *err)
 {
     int64_t limit = team->quota->timeout_seconds;
     if (limit == 0 || timeout_ms <= limit * 1000)
-        return true;
+        return quota_check_duration("timeout", timeout_ms, err);
     return error_set(err, ERROR_INVALID,
                      "a timeout of %jd seconds is over team %s's limit of %jd seconds",
                      (intmax_t)timeout_ms / 1000, team->name, (intmax_t)limit);

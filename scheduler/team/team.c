@@ -9,6 +9,7 @@
 #include "common/loop/task.h"
 #include "scheduler/sandbox/usage.h"
 #include "scheduler/store/store.h"
+#include "scheduler/team/quota.h"
 #include "scheduler/team/storage.h"
 
 enum {
@@ -86,15 +87,26 @@ bool team_constrain(const Cube__Team *team, struct placement_request *request, s
     return true;
 }
 
+static bool take_limit(Cube__Quota *quota, const Cube__Quota *from,
+                       const ProtobufCFieldDescriptor *limit, struct error *err)
+{
+    int64_t value;
+    memcpy(&value, (const char *)from + limit->offset, sizeof(value));
+    if (value < 0 || value > QUOTA_MAX)
+        return error_set(err, ERROR_INVALID, "the quota %s is from 0 to %d", limit->name,
+                         QUOTA_MAX);
+    memcpy((char *)quota + limit->offset, &value, sizeof(value));
+    return true;
+}
+
 static bool take_field(Cube__Team *team, const Cube__Team *from, const char *name,
                        struct error *err)
 {
     const ProtobufCFieldDescriptor *limit =
         protobuf_c_message_descriptor_get_field_by_name(&cube__quota__descriptor, name);
     if (limit && from->quota)
-        memcpy((char *)team->quota + limit->offset, (const char *)from->quota + limit->offset,
-               sizeof(int64_t));
-    else if (text_equal(name, "backend"))
+        return take_limit(team->quota, from->quota, limit, err);
+    if (text_equal(name, "backend"))
         team->backend = from->backend;
     else if (text_equal(name, "minimum_backend"))
         team->minimum_backend = from->minimum_backend;

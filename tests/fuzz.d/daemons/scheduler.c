@@ -112,6 +112,9 @@ static void seed_attachments(void)
               "Network/Explain " TEAM ITS "host=web.test port=443",
               "Secrets/Delete " TEAM "name=a");
     seed_end(true);
+    rig_steps(HEARTBEAT("n1"), PLAIN,
+              "Network/Update " TEAM ITS "policy{rules{domain=web.test headers{name=a}}}");
+    seed_end(false);
     rig_steps(HEARTBEAT("n1"), "Volumes/Create " TEAM "name=a", "Volumes/List " TEAM,
               "Volumes/Get " TEAM "id=$Volume.id",
               "Volumes/Locate id=$Volume.id token=$Volume.token",
@@ -164,6 +167,25 @@ static void seed_nodes(void)
     seed_end(true);
 }
 
+/* Each would overflow as it is added to the time of day. */
+static void seed_durations(void)
+{
+#define AGES "9223372036854775807"
+    static const char *const calls[] = {
+        "Nodes/CreateToken roles=node lifetime_seconds=" AGES,
+        "Teams/Update team{name=default quota{timeout_seconds=" AGES "}} fields=timeout_seconds",
+        "Sandboxes/SetTimeout " REF "timeout_ms=" AGES,
+        "Sandboxes/SetRetention " REF "paused_retention_ms=" AGES,
+        "Checkpoints/Fork " REF "count=1 timeout_ms=" AGES,
+        CREATE("", "lifecycle{paused_retention_ms=" AGES "} idempotency_key=b"),
+    };
+    for (size_t i = 0; i < ARRAY_SIZE(calls); i++) {
+        rig_steps(HEARTBEAT("n1"), PLAIN,
+                  "Teams/Update team{name=default quota{}} fields=timeout_seconds", calls[i]);
+        seed_end(false);
+    }
+}
+
 static void seed(void)
 {
     seed_sandboxes();
@@ -171,6 +193,7 @@ static void seed(void)
     seed_attachments();
     seed_templates();
     seed_nodes();
+    seed_durations();
 }
 
 const struct rig rig = {
