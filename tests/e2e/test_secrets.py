@@ -197,6 +197,21 @@ def test_a_body_that_repeats_a_secret_has_it_masked(make, internet):
     assert body == expected
 
 
+def test_a_rules_secret_is_masked_too_and_its_literal_values_are_not(make, internet):
+    name, value = f"key-{secrets.token_hex(4)}", secrets.token_hex(16)
+    e2b.Secret.create(name, f"{value}\n")
+    headers = {"First": "a literal", "Echo": f"Bearer {e2b.Secret.fill(name)}", "Last": "another"}
+    box = make(network={"rules": {"web.test": sets(**headers)}})
+    reply = box.curl("-i https://web.test/mirror", inspected=True)
+    assert internet.requests[-1]["headers"]["Echo"].strip() == f"Bearer {value}"
+    assert value not in reply
+    for line in "First: a literal", f"Echo: Bearer {'*' * len(value)}", "Last: another":
+        assert line in reply
+    # That the rule names it gives the sandbox no use of it.
+    own_use = f"-H 'Mine: {e2b.Secret.fill(name)}' https://web.test/hello"
+    assert seen_by_server(internet, box, own_use)["headers"]["Mine"] == e2b.Secret.fill(name)
+
+
 def test_a_request_has_a_limit_on_secrets(make, internet):
     keys = {f"K{n}": e2b.Secret.fill(new_secret(hosts="web.test")[0]) for n in range(9)}
     box = make(envs=keys)

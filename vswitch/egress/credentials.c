@@ -102,6 +102,7 @@ static void note_use(struct filling *filling, const char *sent, char *value)
                  ECHO_SECRETS_MAX);
 }
 
+/* One that a rule names needs no grant. */
 static const char *value_of(const char *name, void *context)
 {
     struct filling *filling = context;
@@ -111,12 +112,17 @@ static const char *value_of(const char *name, void *context)
         if (text_equal(used->items[i].sent, reference))
             return used->items[i].value;
     }
-    if (filling->failed || !is_granted(filling, name))
+    if (filling->failed)
         return NULL;
     char *value = fetch_value(filling, name, reference);
     if (value)
         note_use(filling, reference, value);
     return value;
+}
+
+static const char *value_if_granted(const char *name, void *filling)
+{
+    return is_granted(filling, name) ? value_of(name, filling) : NULL;
 }
 
 /* The text with its placeholders filled, on the heap; NULL if it stays as it is. */
@@ -125,7 +131,7 @@ static char *fill(struct filling *filling, const char *text)
     if (!text || filling->failed || filling->size > HTTP_HEAD_MAX ||
         !strstr(text, PLACEHOLDER_PREFIX))
         return NULL;
-    auto_free char *filled = placeholder_fill(text, value_of, filling);
+    auto_free char *filled = placeholder_fill(text, value_if_granted, filling);
     if (!filled) {
         filling->failed = true;
         error_format(filling->err, ERROR_TOO_LARGE, "the request has too many placeholders");
@@ -198,18 +204,33 @@ static void fill_query(struct filling *filling, char **target)
     *target = result;
 }
 
-static bool apply_rule(const struct port *port, const Cube__NetworkRule *rule,
-                       struct http_headers *headers, struct error *err)
+/* A reply may repeat a literal value, as E2B's would. Its secrets are noted like a placeholder's.
+ */
+static bool apply_rule(struct filling *filling, const Cube__NetworkRule *rule,
+                       struct http_headers *headers)
 {
-    if (!rule || rule->n_headers == 0)
-        return true;
-    auto_free Cube__NetworkText **texts = xcalloc(rule->n_headers, sizeof(void *));
-    for (size_t i = 0; i < rule->n_headers; i++)
-        texts[i] = rule->headers[i]->value;
-    auto_message Cube__SecretValues *reply = reveal(port, texts, rule->n_headers, err);
-    for (size_t i = 0; reply && i < rule->n_headers; i++)
-        http_headers_set(headers, rule->headers[i]->name, reply->values[i]);
-    return reply != NULL;
+    auto_free Cube__NetworkText **sealed = NULL;
+    size_t count = 0;
+    for (size_t i = 0; i < rule->n_headers; i++) {
+        if (rule->headers[i]->value->sealed.len > 0)
+            array_append(sealed, count, rule->headers[i]->value);
+    }
+    auto_message Cube__SecretValues *literals = NULL;
+    if (count > 0 && !(literals = reveal(filling->port, sealed, count, filling->err)))
+        return false;
+    for (size_t i = 0, next = 0; i < rule->n_headers; i++) {
+        const Cube__NetworkText *text = rule->headers[i]->value;
+        auto_free char *value = next < count && text == sealed[next]
+                                    ? xstrdup(literals->values[next++])
+                                    : placeholder_fill(text->text, value_of, filling);
+        if (filling->failed)
+            return false;
+        if (!value)
+            return error_set(filling->err, ERROR_TOO_LARGE,
+                             "with its secrets a header is too long");
+        http_headers_set(headers, rule->headers[i]->name, value);
+    }
+    return true;
 }
 
 bool credentials_apply(const struct port *port, const struct policy *policy, const char *host,
@@ -222,5 +243,6 @@ bool credentials_apply(const struct port *port, const struct policy *policy, con
     fill_query(&filling, target);
     if (filling.size > HTTP_HEAD_MAX)
         return error_set(err, ERROR_TOO_LARGE, "with its secrets the request's head is too long");
-    return !filling.failed && apply_rule(port, policy_rule(policy, host), headers, err);
+    const Cube__NetworkRule *rule = policy_rule(policy, host);
+    return !filling.failed && (!rule || apply_rule(&filling, rule, headers));
 }

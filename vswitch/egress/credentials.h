@@ -14,7 +14,7 @@ char *credentials_reveal(const struct port *port, const Cube__NetworkText *text,
 
 /* Waits. For a request to `host`: replaces the placeholders that are meant for that host, in header
  * values, Basic credentials and query values, and then sets the headers of its rule. *target is on
- * the heap, and may be replaced. `used` gets the placeholders' secrets, even on failure. */
+ * the heap, and may be replaced. `used` gets the secrets of both, even on failure. */
 bool credentials_apply(const struct port *port, const struct policy *policy, const char *host,
                        struct http_headers *headers, char **target, struct echo_secrets *used,
                        struct error *err);

@@ -24,8 +24,8 @@ struct echo_secrets {
 
 void echo_secrets_clear(struct echo_secrets *secrets);
 
-/* Puts the placeholder back wherever a field has a secret's value, as it is or as a query had it.
- */
+/* Puts the placeholder back wherever a field has a secret's value, as it is or as a field or a
+ * query had it. */
 void echo_conceal(struct http_headers *reply, const struct echo_secrets *secrets);
 /* Has a mask for the body cover the same. */
 void echo_prepare_mask(struct mask *mask, const struct echo_secrets *secrets);
