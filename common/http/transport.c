@@ -127,8 +127,10 @@ static bool await_retry(struct transport *transport, bool reading, short events,
     const char *action = reading ? "read" : "write";
     if (errno == EINTR)
         return true;
-    if (errno != EAGAIN)
+    if (errno != EAGAIN) {
+        transport->write_failed |= !reading;
         return error_set(err, ERROR_UNAVAILABLE, "%s: %m", action);
+    }
     transport->calls_since_wait = 0;
     bool ready = reading ? wait_as_reader(transport, events, timeout_ms)
                          : task_wait_fd(transport->fd, events, timeout_ms);
@@ -286,7 +288,12 @@ static void end_if_abandoned(int fd, short events, void *argument)
     (void)fd, (void)events;
     const struct passing *passing = argument;
     struct pollfd source = {.fd = passing->from->fd};
-    if (poll(&source, 1, 0) > 0 && source.revents & passing->gone) {
+    if (poll(&source, 1, 0) <= 0)
+        return;
+    /* A write that fails takes the socket's error with it. */
+    if (passing->from->write_failed && source.revents & POLLHUP)
+        source.revents |= POLLERR;
+    if (source.revents & passing->gone) {
         transport_abort(passing->from);
         transport_abort(passing->to);
     }

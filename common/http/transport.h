@@ -29,7 +29,7 @@ struct transport {
     struct event *watch; /* stays in the loop between waits, which then need no system call */
     bool watching, reader_waits;
     bool drained; /* the last read of the socket left nothing in it */
-    bool reads_refused, aborted;
+    bool reads_refused, aborted, write_failed;
     unsigned calls_since_wait;
 };
 

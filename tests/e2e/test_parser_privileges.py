@@ -258,21 +258,24 @@ def test_a_joined_nodelet_has_a_door_for_its_own_link_too(site):
     site.api.call("DELETE", f"/sandboxes/{site.api.create(nodeLabels={'name': 'a'})}")
 
 
+UPGRADE = "Connection: Upgrade\r\nUpgrade: tcp"
 DEAF_SERVER = """
 import signal, socket
 server = socket.create_server(("", 8000))
 print()
 client = server.accept()[0]
-if b"Upgrade" in client.recv(4096):
+if b"Upgrade" in (head := client.recv(4096)):
     client.sendall(b"HTTP/1.1 101 OK\\r\\nConnection: Upgrade\\r\\nUpgrade: tcp\\r\\n\\r\\n")
+while b"Talk" in head:
+    client.sendall(bytes(65536))
 signal.pause()
 """
 
 
 @pytest.mark.parametrize(
     "fields",
-    [f"Content-Length: {1 << 40}", "Connection: Upgrade\r\nUpgrade: tcp"],
-    ids=["body", "upgrade"],
+    [f"Content-Length: {1 << 40}", UPGRADE, f"{UPGRADE}\r\nTalk: 1"],
+    ids=["body", "upgrade", "upgrade with output"],
 )
 def test_a_door_lets_go_of_an_upload_that_nobody_reads_once_its_client_has_gone(site, fields):
     sandbox_id = site.api.create(nodeLabels={"name": "a"})
