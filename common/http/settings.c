@@ -3,6 +3,7 @@
 #include <sys/resource.h>
 
 #include "common/base/log.h"
+#include "common/base/share.h"
 #include "common/http/engine/room.h"
 
 struct http_limits http_settings_limits(const struct http_settings *settings)
@@ -20,7 +21,8 @@ struct http_limits http_settings_limits(const struct http_settings *settings)
     if (getrlimit(RLIMIT_NOFILE, &files) < 0)
         return limits;
     /* A connection may need a second descriptor, and a sixth of them are left for all else. */
-    size_t fitting = files.rlim_cur / 12 * 5;
+    size_t with_reserve = files.rlim_cur / 12 * 5;
+    size_t fitting = with_reserve * SHARE_RESERVE_PARTS / (SHARE_RESERVE_PARTS + 1);
     limits.surplus = MIN(files.rlim_cur / 16, (size_t)ROOM_SURPLUS_MAX);
     if (connections > fitting) {
         log_warn("taking %zu connections, not %zu, since only %ju files may be open", fitting,

@@ -323,9 +323,19 @@ def test_a_client_that_fills_the_server_does_not_shut_out_another_address(open_d
     next(iter(listening))
     listening.disconnect()
     never = door.head("GET", "/").replace(b"port: 8000", b"port: 8009")
+    unread = door.head("POST", door.sink, "Content-Length: 1")
+
+    def is_pushed_out(link):
+        door.connect(never)
+        return select.select([link], [], [], 0)[0]
+
     wait_until(lambda: door.connect(never) and not door.serves(), interval=0)
     small = door.head("GET", door.small)
-    assert reply_on(door.connect(small, source="127.0.0.2")).status == 200
+    # The reserve has two places. The first address must not get them by making their holder give way.
+    for _ in range(2):
+        waiting = door.connect(b"" if limit == "max_connections" else unread, source="127.0.0.2")
+        wait_until(lambda link=waiting: is_pushed_out(link), interval=0.3)
+    assert reply_on(door.connect(small, source="127.0.0.3")).status == 200
     door.close()
     wait_until(door.serves)
     box.commands.kill(listening.pid)

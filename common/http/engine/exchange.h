@@ -23,6 +23,7 @@ struct http_connection {
     char client[TCP_ADDRESS_SIZE];
     size_t requests;
     struct client_wait idle;
+    bool from_reserve;
     /* While HTTP/1 sets the first, one that is dismissed has its reads refused, not its writes. */
     bool awaits_head, dismissed;
     void *attachment;
@@ -61,7 +62,7 @@ struct http_exchange {
     uint64_t written;
     bool bodiless, head_sent, ended, lost;
     bool expects_continue; /* until the protocol has answered that */
-    bool admitted;
+    bool admitted, from_reserve;
     size_t bytes; /* reserved */
     int body_fault;
     void (*notify)(void *);

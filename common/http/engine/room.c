@@ -139,20 +139,51 @@ static void dismiss(struct http_connection *connection)
         transport_abort(connection->transport);
 }
 
-static bool find_place(struct http_server *server, const char *client)
+enum place {
+    NO_PLACE,
+    ORDINARY_PLACE,
+    RESERVE_PLACE
+};
+
+/* Ends the longest wait. True if there was one; *reserved then tells what kind of place it had. */
+typedef bool place_freer(struct room *room, bool *reserved);
+
+static bool free_connection(struct room *room, bool *reserved)
 {
-    struct room *room = &server->room;
-    size_t limit = server->limits.connections;
-    if (room->connections < limit)
-        return true;
-    if (!is_near(room->connections, limit))
+    struct client_wait *wait =
+        take_longest(room, &room->idle) ?: take_longest(room, &room->stalled);
+    if (!wait)
         return false;
-    struct client_wait *wait = take_longest(room, &room->idle);
-    if (!wait && !(wait = take_longest(room, &room->stalled)))
-        return share_has_reserve(tally_of(&room->client_connections, client), room->connections,
-                                 limit);
+    *reserved = wait->connection->from_reserve;
     dismiss(wait->connection);
     return true;
+}
+
+static bool free_request(struct room *room, bool *reserved)
+{
+    struct client_wait *wait = take_longest(room, &room->stalled);
+    if (!wait)
+        return false;
+    *reserved = wait->exchange->from_reserve;
+    http_abort(wait->exchange);
+    return true;
+}
+
+/* For a client that holds `own` of the `used` places. One of the reserve stays so when it is freed,
+ * or whoever had filled the limit would come to hold them all. */
+static enum place find_place(struct room *room, place_freer *free_one, size_t own, size_t used,
+                             size_t limit)
+{
+    if (used < limit)
+        return ORDINARY_PLACE;
+    bool holds_little = share_has_reserve(own, used, limit);
+    for (bool reserved; is_near(used, limit) && free_one(room, &reserved);) {
+        if (!reserved || used == limit)
+            return ORDINARY_PLACE;
+        if (holds_little)
+            break;
+    }
+    return holds_little ? RESERVE_PLACE : NO_PLACE;
 }
 
 static void cut_off(evutil_socket_t fd, short events, void *connection)
@@ -165,7 +196,11 @@ bool room_enter(struct http_connection *connection)
 {
     struct room *room = &connection->server->room;
     tcp_client_of(connection->peer, connection->client);
-    if (find_place(connection->server, connection->client)) {
+    enum place place =
+        find_place(room, free_connection, tally_of(&room->client_connections, connection->client),
+                   room->connections, connection->server->limits.connections);
+    if (place != NO_PLACE) {
+        connection->from_reserve = place == RESERVE_PLACE;
         room->connections++;
         tally_add(&room->client_connections, connection->client);
         keep_time(connection->server);
@@ -210,16 +245,12 @@ const struct room_refusal *room_admit(struct http_exchange *exchange)
     /* Each request may yet start a task. */
     if (fiber_room() <= room->requests)
         return noted(&no_stacks);
-    if (room->requests >= server->limits.requests) {
-        struct client_wait *wait = is_near(room->requests, server->limits.requests)
-                                       ? take_longest(room, &room->stalled)
-                                       : NULL;
-        if (wait)
-            http_abort(wait->exchange);
-        else if (!share_has_reserve(tally_of(&room->client_requests, connection->client),
-                                    room->requests, server->limits.requests))
-            return noted(&room_no_requests);
-    }
+    enum place place =
+        find_place(room, free_request, tally_of(&room->client_requests, connection->client),
+                   room->requests, server->limits.requests);
+    if (place == NO_PLACE)
+        return noted(&room_no_requests);
+    exchange->from_reserve = place == RESERVE_PLACE;
     exchange->admitted = true;
     room->requests++;
     tally_add(&room->client_requests, connection->client);
