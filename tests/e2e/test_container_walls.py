@@ -1,6 +1,7 @@
 """Root in a container is confined at least as it is by Docker's defaults. What those are was read
 from moby/profiles (seccomp/default.json) and moby/moby (daemon/pkg/oci), as of June 2026."""
 
+import base64
 import json
 import re
 import socket
@@ -12,6 +13,7 @@ from pathlib import Path
 import pytest
 from e2b import Sandbox
 from harness import ROOT, scaled
+from harness.envd import Envd
 from harness.user import User
 
 pytestmark = [pytest.mark.on_host, pytest.mark.only("container", "it shares the host's kernel")]
@@ -117,6 +119,33 @@ def test_root_cannot_get_into_the_agent_which_holds_the_hosts_connections(seen):
     agent, root = seen["capabilities"]
     assert seen["traced"] == [False, True]
     assert agent["CapPrm"] & ~(root["CapBnd"] | root["CapPrm"] | root["CapInh"])
+
+
+# A lease on a program holds up whoever starts it, in execve.
+STARTING_CHILD = """
+import fcntl, pathlib, shutil, signal
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGIO])
+with open(shutil.copy("/bin/cat", "/tmp/held")) as program:
+    fcntl.fcntl(program, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+    print(flush=True)
+    signal.sigwait([signal.SIGIO])
+    for path in pathlib.Path("/proc").glob("[0-9]*/status"):
+        fields = dict(line.split(":", 1) for line in path.read_text().splitlines())
+        if fields["Uid"].split()[0] != "0":
+            print(fields["CapPrm"], fields["CapEff"])
+"""
+
+
+def test_a_command_cannot_be_traced_while_it_shares_the_agents_memory(cluster, sandbox):
+    sandbox.files.write("/tmp/watch", STARTING_CHILD)
+    watch = sandbox.commands.run("python3 /tmp/watch", user="root", background=True, timeout=0)
+    next(iter(watch))
+    request = {"process": {"cmd": "/tmp/held", "args": ["/proc/self/status"]}}
+    with Envd(cluster, sandbox) as envd, envd.events("process.Process/Start", request) as events:
+        pieces = [event.get("event", {}).get("data", {}).get("stdout", "") for event in events]
+    permitted, effective = (int(word, 16) for word in watch.wait().stdout.split())
+    assert permitted & 1 << CAPABILITIES["MKNOD"] and not effective
+    assert f"CapPrm:\t{0:016}".encode() in b"".join(map(base64.b64decode, pieces))
 
 
 def test_the_filter_refuses_all_that_dockers_does_and_typing_into_a_terminal(seen):

@@ -1,6 +1,7 @@
 """What is particular to microVMs: the restore and the jail."""
 
 import re
+import shlex
 from contextlib import ExitStack
 
 import httpx
@@ -8,6 +9,7 @@ import pytest
 from e2b import Sandbox
 from harness import scaled, wait_until
 from harness.keeper import Keeper
+from harness.link import encode
 from harness.serving import start_server
 
 pytestmark = pytest.mark.only("microvm", why="containers have no VMM and no kernel of their own")
@@ -215,3 +217,27 @@ def test_a_stream_that_starts_with_a_narrow_window_arrives_whole(cluster, create
         for _ in range(40):
             stack.enter_context(client.stream("GET", f"{url}/events"))
         assert client.get(f"{url}/zeros/2").content == bytes(2 << 20)
+
+
+# The ping's reply shows that the agent has the call before it.
+GIVE_UP_A_FREEZE = f"""
+import socket, sys
+def call(request):
+    link = socket.socket(socket.AF_UNIX)
+    link.connect(sys.argv[1])
+    link.sendall(len(request).to_bytes(4) + request)
+    return link
+sync = call({encode({2: "Sync", 3: {1: 1}})!r})
+call({encode({2: "Ping"})!r}).recv(1)
+call({encode({2: "Thaw"})!r}).recv(1)
+sync.recv(1)
+"""
+
+
+@pytest.mark.slow
+def test_a_freeze_that_the_host_has_given_up_does_not_come_late(cluster, create):
+    box = create()
+    run(box, "head -c 32M /dev/zero >/root/unwritten")
+    channel = f"$CUBE_HOME/node/machines/{machine_of(cluster, box)}"
+    cluster.shell(f"cd {channel}; python3 -c {shlex.quote(GIVE_UP_A_FREEZE)} channel.sock")
+    assert run(box, "echo written >/root/mark; cat /root/mark") == "written\n"

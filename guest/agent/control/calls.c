@@ -55,13 +55,14 @@ static bool write_out(void *argument, struct error *err)
     auto_close int root = open("/", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (root < 0 || syncfs(root) < 0)
         return error_from_errno(err, "write out the root file system");
-    return (!request->drop_caches || machine_drop_caches(err)) &&
-           (!request->freeze || machine_freeze(err));
+    return !request->drop_caches || machine_drop_caches(err);
 }
 
 static bool sync_root(struct call *call, struct error *err)
 {
-    return task_offload(write_out, (void *)call->request, err);
+    Cube__AgentSync *request = (void *)call->request;
+    return request->freeze ? machine_freeze(write_out, request, err)
+                           : task_offload(write_out, request, err);
 }
 
 /* On the loop, since every worker may be stuck in a write to the frozen disk. */

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sched.h>
 #include <signal.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
@@ -128,7 +129,9 @@ static int run_child(void *argument)
     if (request->terminal && ioctl(STDIN_FILENO, TIOCSCTTY, 0) < 0)
         return child_failed(launch, "give a terminal to", launch->program);
     prefer_as_oom_victim();
-    if (syscall(SYS_setgroups, account->group_count, account->groups) < 0 ||
+    /* Until execve drops them, its capabilities keep the user from tracing it into the agent. */
+    if (prctl(PR_SET_KEEPCAPS, 1) < 0 ||
+        syscall(SYS_setgroups, account->group_count, account->groups) < 0 ||
         syscall(SYS_setgid, account->gid) < 0 || syscall(SYS_setuid, account->uid) < 0)
         return child_failed(launch, "become the user", account->name);
     if (chdir(request->directory) < 0)

@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <linux/random.h>
-#include <stdatomic.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/mount.h>
@@ -13,6 +12,7 @@
 #include "common/base/cleanup.h"
 #include "common/base/file.h"
 #include "common/base/text.h"
+#include "common/loop/task.h"
 #include "guest/agent/system/affinity.h"
 #include "guest/agent/system/balloon.h"
 #include "guest/agent/system/oom.h"
@@ -53,7 +53,7 @@ static const struct {
 static const char *const public_devices[] = {"/dev/fuse", "/dev/net/tun"};
 
 static int upper = -1;
-static atomic_bool frozen;
+static bool frozen, freeze_wanted;
 
 static bool mount_at(const char *source, const char *path, const char *type, unsigned long flags,
                      const char *options, struct error *err)
@@ -188,18 +188,28 @@ bool machine_drop_caches(struct error *err)
            file_write_setting("/proc/sys/vm/drop_caches", "1", err);
 }
 
-bool machine_freeze(struct error *err)
+static bool freeze_disk(void *unused, struct error *err)
 {
-    if (!require_machine("freeze its disk", err))
+    (void)unused;
+    return ioctl(upper, FREEZE_FILE_SYSTEM, 0) == 0 || errno == EBUSY ||
+           error_from_errno(err, "freeze the disk");
+}
+
+bool machine_freeze(bool (*flush)(void *argument, struct error *err), void *argument,
+                    struct error *err)
+{
+    freeze_wanted = true;
+    if (!require_machine("freeze its disk", err) || !task_offload(flush, argument, err) ||
+        !task_offload(freeze_disk, NULL, err))
         return false;
-    if (ioctl(upper, FREEZE_FILE_SYSTEM, 0) < 0 && errno != EBUSY)
-        return error_from_errno(err, "freeze the disk");
     frozen = true;
-    return true;
+    return freeze_wanted ||
+           (machine_thaw(err) && error_set(err, ERROR_CANCELLED, "the disk has been thawed since"));
 }
 
 bool machine_thaw(struct error *err)
 {
+    freeze_wanted = false;
     if (frozen && ioctl(upper, THAW_FILE_SYSTEM, 0) < 0 && errno != EINVAL)
         return error_from_errno(err, "thaw the disk");
     frozen = false;

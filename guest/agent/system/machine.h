@@ -15,6 +15,8 @@ int machine_upper_folder(struct error *err);
 bool machine_reseed(const void *entropy, size_t size, struct error *err);
 bool machine_set_clock(int64_t wall_ns, struct error *err);
 bool machine_drop_caches(struct error *err);
-/* Flushes the disk and blocks writes to it. Both are safe to repeat. */
-bool machine_freeze(struct error *err);
+/* Waits. Runs `flush` on a worker, and then blocks writes to the disk, unless it has been thawed
+ * meanwhile by a host that gave up. Both are for the loop's thread, and safe to repeat. */
+bool machine_freeze(bool (*flush)(void *argument, struct error *err), void *argument,
+                    struct error *err);
 bool machine_thaw(struct error *err);
