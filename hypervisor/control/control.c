@@ -114,10 +114,10 @@ static void serve(int fd, void *mutex)
     message_free(reply.working_set);
 }
 
-static uint64_t largest_file(void)
+static uint64_t largest_file(const Cube__VmmStart *request, uint64_t disk_size)
 {
-    uint64_t disk_layer = layer_file_size_max(disk_size(machine.disk));
-    return MAX(disk_layer, machine.vm.memory->size);
+    uint64_t disk_layer = layer_file_size_max(disk_size ?: DISK_SIZE_MAX);
+    return MAX(disk_layer, request->memory_mb * MIB);
 }
 
 static bool start(int connection, struct error *err)
@@ -129,8 +129,9 @@ static bool start(int connection, struct error *err)
     loop_base();
     auto_message Cube__VmmStart *request = stream_read_message(
         connection, &cube__vmm_start__descriptor, START_SIZE_MAX, timeout(), err);
-    if (!request || !jail_narrow(err) || !machine_build(&machine, kvm, request, err) ||
-        !jail_lock(largest_file(), err))
+    if (!request || !jail_narrow(largest_file(request, request->disk_mb * MIB), err) ||
+        !machine_build(&machine, kvm, request, err) ||
+        !jail_lock(largest_file(request, disk_size(machine.disk)), err))
         return false;
     stream_serve(request->control, serve, &one_request);
     return true;

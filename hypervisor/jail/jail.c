@@ -215,8 +215,21 @@ static bool install(struct filter *filter, struct error *err)
     return true;
 }
 
-bool jail_narrow(struct error *err)
+static bool limit_files(uint64_t size, struct error *err)
 {
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_FSIZE, &limit) == 0) {
+        limit.rlim_cur = limit.rlim_max = MIN(limit.rlim_cur, size);
+        if (setrlimit(RLIMIT_FSIZE, &limit) == 0)
+            return true;
+    }
+    return error_from_errno(err, "limit the size of the VMM's files");
+}
+
+bool jail_narrow(uint64_t file_size_max, struct error *err)
+{
+    if (!limit_files(file_size_max, err))
+        return false;
     struct filter filter = {.refusal = SECCOMP_RET_ERRNO | EPERM};
     begin_filter(&filter, allow_building_ioctls);
     for (size_t i = 0; i < ARRAY_SIZE(building_calls); i++)
@@ -242,19 +255,10 @@ static void on_forbidden_call(int signal, siginfo_t *info, void *context)
     _exit(128 + signal);
 }
 
-static bool limit_files(uint64_t size)
-{
-    struct rlimit limit;
-    if (getrlimit(RLIMIT_FSIZE, &limit) < 0)
-        return false;
-    limit.rlim_cur = limit.rlim_max = MIN(limit.rlim_cur, size);
-    return setrlimit(RLIMIT_FSIZE, &limit) == 0;
-}
-
 bool jail_lock(uint64_t file_size_max, struct error *err)
 {
-    if (!limit_files(file_size_max))
-        return error_from_errno(err, "limit the size of the VMM's files");
+    if (!limit_files(file_size_max, err))
+        return false;
     struct sigaction action = {.sa_sigaction = on_forbidden_call, .sa_flags = SA_SIGINFO};
     if (sigaction(SIGSYS, &action, NULL) < 0)
         return error_from_errno(err, "watch for forbidden system calls");

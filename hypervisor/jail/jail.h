@@ -13,7 +13,7 @@ bool jail_enter(struct error *err);
 
 /* Before anything that a guest or an earlier VMM wrote is read. From here on it can build a
  * machine, with its threads, and do what jail_lock leaves. Any other system call fails. */
-bool jail_narrow(struct error *err);
+bool jail_narrow(uint64_t file_size_max, struct error *err);
 
 /* From here on, on every thread, a system call that a running machine has no use for ends the
  * process. It can open nothing, connect to nothing, start nothing, map nothing executable, and make

@@ -158,6 +158,7 @@ bool vmm_start(struct machine *machine, const Cube__MicrovmRecord *record, bool 
     Cube__VmmStart *start = &launch.start;
     start->cpus = machine->resources.cpus;
     start->memory_mb = machine->resources.memory_mb;
+    start->disk_mb = machine->resources.disk_mb;
     start->state = record->state;
     start->working_set = rehearsal ? NULL : record->working_set;
     start->rehearsal = rehearsal;

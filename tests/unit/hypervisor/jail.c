@@ -29,6 +29,11 @@ static bool lock(struct error *err)
     return jail_lock(FILE_SIZE_MAX, err);
 }
 
+static bool narrow(struct error *err)
+{
+    return jail_narrow(FILE_SIZE_MAX, err);
+}
+
 static bool enter_and_lock(struct error *err)
 {
     return jail_enter(err) && lock(err);
@@ -223,13 +228,14 @@ static int try_while_building(void)
 
 Test(jail, while_it_reads_a_snapshot_it_can_build_a_machine_and_no_more)
 {
-    cr_assert_eq(in_jail(jail_narrow, try_while_building), 0);
+    cr_assert_eq(in_jail(narrow, try_while_building), 0);
 }
 
 Test(jail, a_file_cannot_outgrow_the_limit)
 {
     (void)signal(SIGXFSZ, SIG_IGN);
     layer = memfd_create("layer", 0);
+    cr_assert_eq(in_jail(narrow, write_past_the_limit), 1);
     cr_assert_eq(in_jail(lock, write_past_the_limit), 1);
     cr_assert_eq(in_jail(lock, take_room_past_the_end), FORBIDDEN);
 }
