@@ -5,6 +5,7 @@
 #include "common/base/clock.h"
 #include "common/base/file.h"
 #include "common/channel/channel.h"
+#include "common/channel/untrusted.h"
 #include "common/layer/changes.h"
 #include "nodelet/backend/backend.h"
 
@@ -88,5 +89,9 @@ bool machine_export_changes(const struct machine *machine, int fd, uint64_t max_
     int64_t stall_ms = AGENT_TIMEOUT_MS * time_scale();
     auto_close int stream =
         channel_open(machine->channel, "ExportChanges", NULL, NULL, stall_ms, err);
-    return stream >= 0 && channel_receive(stream, append_on_worker, &file, stall_ms, err);
+    if (stream >= 0 && channel_receive(stream, append_on_worker, &file, stall_ms, err))
+        return true;
+    if (err)
+        err->code = untrusted_code(err->code);
+    return false;
 }

@@ -171,16 +171,6 @@ static void start_merge(struct chain *chain)
     task_start(merge, chain);
 }
 
-/* A machine that is about to end would take its merge with it, so then the checkpoint waits too. */
-static void shorten(struct chain *chain, bool last)
-{
-    if (chain->record->n_disk < (last ? CHAIN_MERGE_DEPTH : CHAIN_DEPTH_MAX))
-        return;
-    start_merge(chain);
-    while (chain->merging)
-        task_signal_wait(&chain->merged, TASK_FOREVER);
-}
-
 static Cube__VmmReply *ask_to_save(struct chain *chain, const struct machine *machine,
                                    const struct checkpoint_request *request, struct error *err)
 {
@@ -281,6 +271,27 @@ static bool reopen_sealed(const struct chain *chain, const struct machine *machi
     return true;
 }
 
+static bool offer_again(struct chain *chain, const struct machine *machine, struct error *err)
+{
+    task_mutex_hold(&chain->mutex);
+    return reopen_sealed(chain, machine, err);
+}
+
+/* A machine that is about to end would take its merge with it, so then the checkpoint waits too. A
+ * layer that a failed save has left is reopened first, since it cannot be once it is merged. */
+static bool shorten(struct chain *chain, const struct machine *machine, bool last,
+                    struct error *err)
+{
+    if (chain->record->n_disk < (last ? CHAIN_MERGE_DEPTH : CHAIN_DEPTH_MAX))
+        return true;
+    if (!offer_again(chain, machine, err))
+        return false;
+    start_merge(chain);
+    while (chain->merging)
+        task_signal_wait(&chain->merged, TASK_FOREVER);
+    return true;
+}
+
 /* The machine's own record is saved before any file that the old one lists is removed. */
 static bool store_layers(void *argument, struct error *err)
 {
@@ -310,6 +321,19 @@ static bool publish(void *argument, struct error *err)
            record_save(&checkpoint, job->target, true, err);
 }
 
+/* One may have failed to sync, which Linux reports only once. The VMM writes its pages again. */
+static void forget_unstored_memory(Cube__MicrovmRecord *record)
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < record->n_memory; i++) {
+        if (record->memory[i]->stored)
+            record->memory[kept++] = record->memory[i];
+        else
+            message_free(record->memory[i]);
+    }
+    record->n_memory = kept;
+}
+
 /* Takes up the layers that failed saves have left, and removes those that have been merged. */
 static bool catch_up(struct job *job, const struct machine *machine, struct error *err)
 {
@@ -320,6 +344,7 @@ static bool catch_up(struct job *job, const struct machine *machine, struct erro
     if (!reply || !note_layers(job->chain, reply->saved, true, err) ||
         !reopen_sealed(job->chain, machine, err))
         return false;
+    forget_unstored_memory(job->chain->record);
     job->saved = reply->saved;
     return task_offload(store_layers, job, err);
 }
@@ -347,7 +372,8 @@ static bool check_files_held(struct job *job, const struct machine *machine, str
 bool chain_checkpoint(struct chain *chain, const struct machine *machine,
                       const struct checkpoint_request *request, uint64_t *size, struct error *err)
 {
-    shorten(chain, request->stay_stopped);
+    if (!shorten(chain, machine, request->stay_stopped, err))
+        return false;
     task_mutex_hold(&chain->mutex);
     struct job job = {.chain = chain, .target = request->folder};
     if (!check_files_held(&job, machine, err))

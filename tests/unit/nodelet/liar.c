@@ -209,6 +209,38 @@ Test(liar, a_vmm_cannot_keep_any_number_of_layers_open_for_reading)
     task_run(seal_a_layer, NULL);
 }
 
+static void fail_and_go_on(void *unused)
+{
+    (void)unused;
+    listen_as("vmm.sock", serve_as_vmm);
+    Cube__MicrovmRecord *record = record_new();
+    record->lists_layers = true;
+    struct chain *chain = chain_new(&machine, record);
+    close(record_create(folder, FILE_DISK, sealed = 7, &err));
+    refuses_to_reopen = true;
+    cr_assert(checkpoint(chain) < 0 && record->n_memory == 1 && !record->memory[0]->stored);
+
+    /* With so many, a save would begin with a merge. */
+    while (record->n_disk < CHAIN_DEPTH_MAX)
+        array_append(record->disk, record->n_disk, record_file_new(sealed));
+    given = 0;
+    cr_assert(checkpoint(chain) < 0 && given == 0, "it went on with a layer still being written");
+    while (record->n_disk > 1)
+        message_free(record->disk[--record->n_disk]);
+
+    refuses_to_reopen = false;
+    conduct = FAILS;
+    for (int i = 0; i < 20 && !record->disk[0]->stored; i++)
+        cr_assert_lt(checkpoint(chain), 0);
+    cr_assert(record->disk[0]->stored && record->n_memory == 0);
+    chain_release(chain);
+}
+
+Test(liar, a_failed_saves_disk_layer_is_reopened_before_a_merge_and_its_memory_is_not_built_on)
+{
+    task_run(fail_and_go_on, NULL);
+}
+
 static void refuse_calls(int fd, void *unused)
 {
     (void)unused;
@@ -293,6 +325,29 @@ static void export_from_drips(void *unused)
 Test(liar, an_archive_that_comes_a_byte_at_a_time_runs_out_of_time)
 {
     task_run(export_from_drips, NULL);
+}
+
+static void serve_conflict(int fd, void *unused)
+{
+    (void)unused;
+    auto_close int connection = fd;
+    message_free(stream_read_message(fd, &cube__channel_open__descriptor, MIB, TIMEOUT_MS, NULL));
+    channel_write_reply(connection, NULL, NULL, TIMEOUT_MS, NULL);
+    channel_send_end(connection, &(struct error){.code = ERROR_CONFLICT}, TIMEOUT_MS, NULL);
+}
+
+static void export_from_conflict(void *unused)
+{
+    (void)unused;
+    listen_as("channel.sock", serve_conflict);
+    machine.channel = xasprintf("%s/channel.sock", folder);
+    cr_assert_not(machine_export_changes(&machine, -1, GIB, TIMEOUT_MS, &err));
+    cr_assert_eq(err.code, ERROR_INVALID, "%s", err.message);
+}
+
+Test(liar, an_archive_cannot_end_with_a_code_that_is_the_nodes_to_give)
+{
+    task_run(export_from_conflict, NULL);
 }
 
 static int stalled, crowd;
