@@ -219,6 +219,19 @@ static bool are_layers(const struct chain *chain, enum file_kind kind, const uin
     return true;
 }
 
+/* One may have failed to sync, which Linux reports only once. The VMM writes its pages again. */
+static void forget_unstored_memory(Cube__MicrovmRecord *record)
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < record->n_memory; i++) {
+        if (record->memory[i]->stored)
+            record->memory[kept++] = record->memory[i];
+        else
+            message_free(record->memory[i]);
+    }
+    record->n_memory = kept;
+}
+
 static bool note_layers(struct chain *chain, const Cube__VmmSaved *saved, bool files_only,
                         struct error *err)
 {
@@ -233,8 +246,10 @@ static bool note_layers(struct chain *chain, const Cube__VmmSaved *saved, bool f
     while (record->seals_seen < saved->n_sealed_disk_layers)
         array_append(record->disk, record->n_disk,
                      record_file_new(saved->sealed_disk_layers[record->seals_seen++]));
-    if (files_only)
+    if (files_only) {
+        forget_unstored_memory(record);
         return true;
+    }
     Cube__MicrovmFile **memory = NULL;
     size_t count = 0;
     for (size_t i = 0; i < saved->n_memory_layers; i++) {
@@ -321,19 +336,6 @@ static bool publish(void *argument, struct error *err)
            record_save(&checkpoint, job->target, true, err);
 }
 
-/* One may have failed to sync, which Linux reports only once. The VMM writes its pages again. */
-static void forget_unstored_memory(Cube__MicrovmRecord *record)
-{
-    size_t kept = 0;
-    for (size_t i = 0; i < record->n_memory; i++) {
-        if (record->memory[i]->stored)
-            record->memory[kept++] = record->memory[i];
-        else
-            message_free(record->memory[i]);
-    }
-    record->n_memory = kept;
-}
-
 /* Takes up the layers that failed saves have left, and removes those that have been merged. */
 static bool catch_up(struct job *job, const struct machine *machine, struct error *err)
 {
@@ -344,7 +346,6 @@ static bool catch_up(struct job *job, const struct machine *machine, struct erro
     if (!reply || !note_layers(job->chain, reply->saved, true, err) ||
         !reopen_sealed(job->chain, machine, err))
         return false;
-    forget_unstored_memory(job->chain->record);
     job->saved = reply->saved;
     return task_offload(store_layers, job, err);
 }

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/sysinfo.h>
 
 #include "common/base/alloc.h"
@@ -239,6 +240,30 @@ static void fail_and_go_on(void *unused)
 Test(liar, a_failed_saves_disk_layer_is_reopened_before_a_merge_and_its_memory_is_not_built_on)
 {
     task_run(fail_and_go_on, NULL);
+}
+
+static bool syncs_fail;
+
+/* In place of the C library's. */
+int fdatasync(int fd)
+{
+    errno = EIO;
+    return syncs_fail ? -1 : (int)syscall(SYS_fdatasync, fd);
+}
+
+Test(liar, a_layer_that_has_changed_since_its_sync_failed_is_not_stored)
+{
+    auto_message Cube__MicrovmFile *layer = record_file_new(7);
+    char path[PATH_MAX];
+    record_path(path, folder, FILE_DISK, layer->id);
+    cr_assert(file_replace_volatile(path, "data", 4, 0600, NULL));
+    syncs_fail = true;
+    cr_assert_not(record_store_file(layer, FILE_DISK, folder, &err));
+    syncs_fail = false;
+    cr_assert(file_replace_volatile(path, "\0\0\0", 4, 0600, NULL));
+    cr_assert(!record_store_file(layer, FILE_DISK, folder, &err) && err.code == ERROR_CORRUPT);
+    cr_assert(file_replace_volatile(path, "data", 4, 0600, NULL));
+    cr_assert(record_store_file(layer, FILE_DISK, folder, &err), "%s", err.message);
 }
 
 static void refuse_calls(int fd, void *unused)
