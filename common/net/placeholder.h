@@ -8,6 +8,8 @@
 enum {
     SECRET_NAME_SIZE = 129,
     SECRET_VALUE_MAX = 16 << 10,
+    /* Its reply is searched for each. */
+    SECRETS_PER_REQUEST = 8,
     PLACEHOLDER_RESULT_MAX = 64 << 10,
 };
 

@@ -1,6 +1,7 @@
 #include "scheduler/network/prepare.h"
 
 #include "common/base/alloc.h"
+#include "common/base/table.h"
 #include "common/base/text.h"
 #include "common/net/domain.h"
 #include "common/net/placeholder.h"
@@ -39,10 +40,25 @@ static bool protect(const char *team, Cube__NetworkText *text, struct error *err
     return true;
 }
 
-static bool protect_header(const char *team, Cube__NetworkHeader *header, struct error *err)
+static bool prepare_rule(const char *team, Cube__NetworkRule *rule, struct error *err)
 {
-    return header->value ? protect(team, header->value, err)
-                         : error_set(err, ERROR_INVALID, "a rule's header has no value");
+    for (size_t i = 0; i < rule->n_headers; i++) {
+        if (!rule->headers[i]->value)
+            return error_set(err, ERROR_INVALID, "a rule's header has no value");
+        if (!protect(team, rule->headers[i]->value, err))
+            return false;
+    }
+    struct table names = {0};
+    char name[SECRET_NAME_SIZE];
+    for (size_t i = 0; i < rule->n_headers; i++) {
+        for (const char *rest = rule->headers[i]->value->text; placeholder_next(&rest, name);)
+            table_put(&names, name, rule);
+    }
+    size_t count = names.count;
+    table_clear(&names, NULL);
+    return count <= SECRETS_PER_REQUEST ||
+           error_set(err, ERROR_INVALID, "the rule for %s names more than %d secrets", rule->domain,
+                     SECRETS_PER_REQUEST);
 }
 
 static bool read_hosts(const Cube__Secret *secret, Cube__NetworkPlaceholder *placeholder,
@@ -92,10 +108,8 @@ Cube__NetworkPolicy *network_prepare(const char *team, const Cube__NetworkPolicy
     if (prepared->proxy && !protect(team, prepared->proxy->password, err))
         return NULL;
     for (size_t i = 0; i < prepared->n_rules; i++) {
-        for (size_t j = 0; j < prepared->rules[i]->n_headers; j++) {
-            if (!protect_header(team, prepared->rules[i]->headers[j], err))
-                return NULL;
-        }
+        if (!prepare_rule(team, prepared->rules[i], err))
+            return NULL;
     }
     for (size_t i = 0; i < env_count; i++) {
         char name[SECRET_NAME_SIZE];

@@ -218,6 +218,8 @@ def test_a_request_has_a_limit_on_secrets(make, internet):
     fields = [f'-H "{key}: ${key}"' for key in keys]
     assert box.curl(f"{' '.join(fields[1:])} https://web.test/hello", True) == HELLO
     assert "more than 8 secrets" in box.curl(f"{' '.join(fields)} https://web.test/hello", True)
+    assert "more than 8 secrets" in box.update(rules={"web.test": sets(**keys)}).text
+    assert box.update(rules={"web.test": sets(**keys | {"K0": keys["K1"]})}).status_code == 204
 
 
 def test_secrets_cannot_make_a_head_of_any_size(make, internet):

@@ -95,11 +95,11 @@ static void note_use(struct filling *filling, const char *sent, char *value)
 {
     struct echo_secrets *used = filling->used;
     array_append(used->items, used->count, ((struct echo_secret){xstrdup(sent), value}));
-    if (used->count <= ECHO_SECRETS_MAX)
+    if (used->count <= SECRETS_PER_REQUEST)
         return;
     filling->failed = true;
     error_format(filling->err, ERROR_TOO_LARGE, "the request has more than %d secrets",
-                 ECHO_SECRETS_MAX);
+                 SECRETS_PER_REQUEST);
 }
 
 /* One that a rule names needs no grant. */

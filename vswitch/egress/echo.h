@@ -8,8 +8,6 @@
 enum {
     /* A shorter secret is left, since a reply could hold it by chance. */
     ECHO_SECRET_MIN = 8,
-    /* In one request, since its reply is searched for each. */
-    ECHO_SECRETS_MAX = 8,
     /* A placeholder may be longer than its value. A head that grows past this loses its fields. */
     ECHO_HEAD_MAX = 128 << 10,
 };
