@@ -120,6 +120,13 @@ static bool wait_as_reader(struct transport *transport, short events, int64_t ti
     return woken;
 }
 
+static bool is_local(const struct transport *transport)
+{
+    int domain = AF_UNIX;
+    getsockopt(transport->fd, SOL_SOCKET, SO_DOMAIN, &domain, &(socklen_t){sizeof(domain)});
+    return domain == AF_UNIX;
+}
+
 /* After a read or write has failed: waits until it is worth trying again, or fills the error. */
 static bool await_retry(struct transport *transport, bool reading, short events, int64_t timeout_ms,
                         struct error *err)
@@ -128,8 +135,9 @@ static bool await_retry(struct transport *transport, bool reading, short events,
     if (errno == EINTR)
         return true;
     if (errno != EAGAIN) {
-        transport->write_failed |= !reading;
-        return error_set(err, ERROR_UNAVAILABLE, "%s: %m", action);
+        error_format(err, ERROR_UNAVAILABLE, "%s: %m", action);
+        transport->broken |= !reading && !is_local(transport);
+        return false;
     }
     transport->calls_since_wait = 0;
     bool ready = reading ? wait_as_reader(transport, events, timeout_ms)
@@ -290,8 +298,7 @@ static void end_if_abandoned(int fd, short events, void *argument)
     struct pollfd source = {.fd = passing->from->fd};
     if (poll(&source, 1, 0) <= 0)
         return;
-    /* A write that fails takes the socket's error with it. */
-    if (passing->from->write_failed && source.revents & POLLHUP)
+    if (passing->from->broken)
         source.revents |= POLLERR;
     if (source.revents & passing->gone) {
         transport_abort(passing->from);

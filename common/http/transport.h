@@ -29,7 +29,8 @@ struct transport {
     struct event *watch; /* stays in the loop between waits, which then need no system call */
     bool watching, reader_waits;
     bool drained; /* the last read of the socket left nothing in it */
-    bool reads_refused, aborted, write_failed;
+    bool broken;  /* a write has taken its TCP socket's error, which poll no longer shows */
+    bool reads_refused, aborted;
     unsigned calls_since_wait;
 };
 

@@ -336,6 +336,10 @@ def test_a_client_that_fills_the_server_does_not_shut_out_another_address(open_d
         waiting = door.connect(b"" if limit == "max_connections" else unread, source="127.0.0.2")
         wait_until(lambda link=waiting: is_pushed_out(link), interval=0.3)
     assert reply_on(door.connect(small, source="127.0.0.3")).status == 200
+    # When it is full of those who wait, they give way to another.
+    for source in "127.0.0.4", "127.0.0.5":
+        door.connect(b"" if limit == "max_connections" else unread, source=source)
+    wait_until(lambda: reply_on(door.connect(small, source="127.0.0.6")).status == 200)
     door.close()
     wait_until(door.serves)
     box.commands.kill(listening.pid)

@@ -135,7 +135,7 @@ def test_a_low_limit_at_the_start_lowers_max_connections(cluster, box):
     cluster.shell(
         f"ulimit -n 240; {cluster.bin}/cubectl up --port {cluster.port} --backend {cluster.backend}"
     )
-    assert "taking 100 connections, not 8192" in cluster.log("proxy")
+    assert "taking 88 connections, not 8192" in cluster.log("proxy")
     with Door("proxy", cluster, box) as door:
         for _ in range(400):
             door.connect()

@@ -176,14 +176,13 @@ static enum place find_place(struct room *room, place_freer *free_one, size_t ow
 {
     if (used < limit)
         return ORDINARY_PLACE;
-    bool holds_little = share_has_reserve(own, used, limit);
-    for (bool reserved; is_near(used, limit) && free_one(room, &reserved);) {
+    bool reserved;
+    if (is_near(used, limit) && free_one(room, &reserved)) {
         if (!reserved || used == limit)
             return ORDINARY_PLACE;
-        if (holds_little)
-            break;
+        used--;
     }
-    return holds_little ? RESERVE_PLACE : NO_PLACE;
+    return share_has_reserve(own, used, limit) ? RESERVE_PLACE : NO_PLACE;
 }
 
 static void cut_off(evutil_socket_t fd, short events, void *connection)
