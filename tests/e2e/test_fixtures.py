@@ -25,6 +25,11 @@ def assert_holds(now, then, where):
         assert now == then, where
 
 
+def stored_part(path, reply):
+    """The built-in templates are whichever this machine has made, and no part of a home."""
+    return [one for one in reply if not one["isDefault"]] if path == "/templates" else reply
+
+
 def sdk_options(cluster, key):
     urls = {"api_url": cluster.api_url, "sandbox_url": cluster.sdk_env["E2B_SANDBOX_URL"]}
     return urls | {"api_key": key, "request_timeout": scaled(120)}
@@ -49,7 +54,8 @@ def test_a_home_has_all_that_it_had(folder, backend, pytestconfig):
         assert cluster.key == facts["operator_key"]
         assert cluster.api("GET", "/me", key=facts["revoked_key"]).status_code == 401
         for path, reply in facts["replies"].items():
-            assert_holds(Api(cluster, facts["key"]).call("GET", path), reply, path)
+            now = Api(cluster, facts["key"]).call("GET", path)
+            assert_holds(stored_part(path, now), stored_part(path, reply), path)
 
         options = sdk_options(cluster, facts["key"])
         for sandbox_id, files in facts["paused"].items():
