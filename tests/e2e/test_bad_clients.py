@@ -435,11 +435,12 @@ def test_more_streams_than_a_process_has_stacks_for(open_door, name):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
 def test_every_connection_holds_a_head_that_is_nearly_too_large(open_door, name):
-    door = open_door(name, head_seconds=NEVER)
+    count = 7168  # what 20,000 open files allow
+    door = open_door(name, head_seconds=NEVER, max_connections=count)
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    links = [door.connect(b"GET / HTTP/1.1\r\nA: " + b"b" * 65000) for _ in range(8192)]
-    wait_until(lambda: resident_mib(door.pid) > 512)
+    links = [door.connect(b"GET / HTTP/1.1\r\nA: " + b"b" * 65000) for _ in range(count)]
+    wait_until(lambda: resident_mib(door.pid) > count / 16)
     wait_until(door.serves)
     assert sum(map(has_ended, links)) == 1
     print(f"{name}: {resident_mib(door.pid, 'VmHWM')} MiB at most")
