@@ -182,15 +182,21 @@ Test(liar, a_vmm_gathers_files_neither_by_keeping_them_nor_by_failing_its_saves)
     task_run(save_many_times, NULL);
 }
 
+/* Its VMM has sealed a layer, and will not reopen it. */
+static struct chain *chain_of_a_refuser(Cube__MicrovmRecord *record)
+{
+    listen_as("vmm.sock", serve_as_vmm);
+    record->lists_layers = true;
+    close(record_create(folder, FILE_DISK, sealed = 7, &err));
+    refuses_to_reopen = true;
+    return chain_new(&machine, record);
+}
+
 static void seal_a_layer(void *unused)
 {
     (void)unused;
-    listen_as("vmm.sock", serve_as_vmm);
     Cube__MicrovmRecord *record = record_new();
-    record->lists_layers = true;
-    struct chain *chain = chain_new(&machine, record);
-    close(record_create(folder, FILE_DISK, sealed = 7, &err));
-    refuses_to_reopen = true;
+    struct chain *chain = chain_of_a_refuser(record);
     cr_assert(checkpoint(chain) < 0 && !record->disk[0]->stored, "it would not be offered again");
     refuses_to_reopen = false;
     cr_assert_eq(close(checkpoint(chain)), 0, "%s", err.message);
@@ -213,12 +219,8 @@ Test(liar, a_vmm_cannot_keep_any_number_of_layers_open_for_reading)
 static void fail_and_go_on(void *unused)
 {
     (void)unused;
-    listen_as("vmm.sock", serve_as_vmm);
     Cube__MicrovmRecord *record = record_new();
-    record->lists_layers = true;
-    struct chain *chain = chain_new(&machine, record);
-    close(record_create(folder, FILE_DISK, sealed = 7, &err));
-    refuses_to_reopen = true;
+    struct chain *chain = chain_of_a_refuser(record);
     cr_assert(checkpoint(chain) < 0 && record->n_memory == 1 && !record->memory[0]->stored);
 
     /* With so many, a save would begin with a merge. */
