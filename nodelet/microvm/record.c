@@ -238,8 +238,7 @@ bool record_store_file(Cube__MicrovmFile *file, enum file_kind kind, const char 
     (void)sync_file_range(fd, 0, 0, SYNC_FILE_RANGE_WRITE);
     if (!measure(fd, kind, file, &found, err))
         return false;
-    /* Linux reports a failed sync once, and may then drop the pages, so the first checksum stands.
-     */
+    /* Linux reports a failed sync once and may drop the pages, so the first checksum stands. */
     if (file->checksum && file->checksum != found.checksum)
         return error_set(err, ERROR_CORRUPT, "the host's disk has lost part of a layer");
     file->checksum = found.checksum;

@@ -204,8 +204,7 @@ static void fill_query(struct filling *filling, char **target)
     *target = result;
 }
 
-/* A reply may repeat a literal value, as E2B's would. Its secrets are noted like a placeholder's.
- */
+/* Its secrets are noted for masking. A reply may repeat a literal value, as in E2B. */
 static bool apply_rule(struct filling *filling, const Cube__NetworkRule *rule,
                        struct http_headers *headers)
 {
