@@ -34,6 +34,7 @@ struct placement_request placement_request_of(const Cube__SandboxSpec *spec, boo
 {
     return (struct placement_request){
         .size = usage_of_spec(spec),
+        .team = spec->team,
         .backend = spec->backend,
         .labels = spec->node_labels,
         .label_count = spec->n_node_labels,
@@ -144,7 +145,8 @@ static double cost(const struct placement_node *node, const struct placement_req
     bool downloads = wanted && !stock_holds(node->stock, wanted);
     return fullness(node->info, &node->used, &request->size,
                     downloads ? 1 + DOWNLOAD_HANDICAP : 1) +
-           MAX(0, node->stock->pressure - PRESSURE_THRESHOLD) + node->stock->doubtful;
+           MAX(0, node->stock->pressure - PRESSURE_THRESHOLD) +
+           stock_is_doubtful(node->stock, request->team);
 }
 
 static bool explain_full(const struct placement_node *node, struct error *err)

@@ -18,6 +18,7 @@ struct placement_node {
 /* NULL and "" mean the same: no such wish. */
 struct placement_request {
     struct usage size;
+    const char *team;
     /* Its team's other creates that no node has answered yet. */
     size_t team_starting;
     const char *backend, *minimum_backend;

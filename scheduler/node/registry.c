@@ -323,11 +323,11 @@ void node_take_stock(const Cube__NodeReport *report)
     queue_poke();
 }
 
-void node_note_refusal(const char *id)
+void node_note_refusal(const char *id, const char *team)
 {
     struct node *node = table_get(&nodes, id);
     if (node)
-        node->stock.doubtful = true;
+        stock_note_refusal(&node->stock, team);
 }
 
 const Cube__NodeInfo *node_info(const char *id)

@@ -14,8 +14,8 @@ bool node_heard(const struct peer *caller, const Cube__NodeReport *report, struc
 /* Notes what a heartbeat says that the node has and has left. */
 void node_take_stock(const Cube__NodeReport *report);
 
-/* Makes the node the last choice until its next heartbeat. */
-void node_note_refusal(const char *node);
+/* Makes the node the team's last choice until its next heartbeat. */
+void node_note_refusal(const char *node, const char *team);
 
 /* What the node last said of itself, to read until the next wait; or NULL. */
 const Cube__NodeInfo *node_info(const char *node);

@@ -28,7 +28,7 @@ void stock_update(struct stock *stock, const Cube__NodeReport *report)
 {
     stock_clear(stock);
     stock->pressure = MAX(used_share(report->memory), used_share(report->disk));
-    stock->doubtful =
+    stock->exhausted =
         (report->memory && report->memory->exhausted) || (report->disk && report->disk->exhausted);
 
     stock->keys = xcalloc(report->n_template_ids + report->n_checkpoint_ids + 1, sizeof(uint64_t));
@@ -42,7 +42,18 @@ void stock_update(struct stock *stock, const Cube__NodeReport *report)
 void stock_clear(struct stock *stock)
 {
     free(stock->keys);
+    table_clear(&stock->refused, NULL);
     *stock = (struct stock){0};
+}
+
+void stock_note_refusal(struct stock *stock, const char *team)
+{
+    table_put(&stock->refused, team, stock);
+}
+
+bool stock_is_doubtful(const struct stock *stock, const char *team)
+{
+    return stock->exhausted || (team && table_get(&stock->refused, team));
 }
 
 bool stock_holds(const struct stock *stock, uint64_t key)

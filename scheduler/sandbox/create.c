@@ -179,7 +179,7 @@ Cube__Sandbox *create_sandbox(const Cube__Sandbox *draft, const char *head, stru
                  record->sandbox->node, err->message);
         if (!is_refusal(err))
             return NULL;
-        node_note_refusal(record->sandbox->node);
+        node_note_refusal(record->sandbox->node, draft->spec->team);
     }
     return NULL;
 }

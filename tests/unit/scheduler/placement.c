@@ -88,6 +88,16 @@ Test(placement, prefers_the_emptiest_node_that_has_not_refused)
                      "a");
 }
 
+Test(placement, a_refusal_counts_for_its_team_alone_and_until_the_next_report)
+{
+    stock_note_refusal(&stocks[C], "hostile");
+    cr_assert_str_eq(choose(.team = "hostile"), "a");
+    cr_assert_str_eq(choose(.team = "other"), "c");
+    stock_update(&stocks[C], &(Cube__NodeReport){0});
+    cr_assert_str_eq(choose(.team = "hostile"), "c");
+    stock_clear(&stocks[C]);
+}
+
 Test(placement, a_required_backend_is_never_downgraded)
 {
     nodes[B].used.cpus = nodes[C].used.cpus = 64;
