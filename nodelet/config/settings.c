@@ -65,6 +65,7 @@ static const struct config_key keys[] = {
     {"criu", CONFIG_BOOL, FIELD(criu), .fallback = "yes"},
     {"reserve_disks", CONFIG_BOOL, FIELD(reserve_disks), .fallback = "no"},
     {"processes", CONFIG_INT, FIELD(processes), "1024", .min = 32, .max = 1 << 22},
+    {"overdue_seconds", CONFIG_INT, FIELD(overdue_seconds), "3600", .max = 1 << 30},
 };
 
 bool settings_load(struct error *err)

@@ -15,6 +15,7 @@ struct node_settings {
     int64_t max_starting;      /* creates that the scheduler sends at once */
     struct config_list labels; /* KEY=VALUE */
     int64_t processes;         /* threads in one container */
+    int64_t overdue_seconds;   /* see overdue.h */
     bool criu, reserve_disks;
 };
 

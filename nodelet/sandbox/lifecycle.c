@@ -14,6 +14,7 @@
 #include "nodelet/machine/changes.h"
 #include "nodelet/network/network.h"
 #include "nodelet/pool/pool.h"
+#include "nodelet/sandbox/overdue.h"
 #include "nodelet/volume/attach.h"
 
 #define CREATING CUBE__NODE_SANDBOX_STATE__NODE_STATE_CREATING
@@ -236,6 +237,7 @@ bool lifecycle_pause(struct sandbox *sandbox, const Cube__NodePauseRequest *aske
     if (sandbox->state == PAUSED)
         return true;
     struct machine *machine = sandbox->machine;
+    int64_t began = clock_monotonic_ms();
     sandbox->moving = true;
     /* Clients of a frozen sandbox would hang, and a request on a connection that the proxy kept
      * would be lost. A guest that will not drop them is paused anyway. */
@@ -245,8 +247,12 @@ bool lifecycle_pause(struct sandbox *sandbox, const Cube__NodePauseRequest *aske
     struct checkpoint_request request = {folder, asked->files_only, .stay_stopped = true};
     auto_message Cube__StoredCheckpoint *manifest =
         save_to_pause(sandbox, asked->overdue, &request, err);
-    if (!manifest)
+    if (!manifest) {
+        if (asked->overdue)
+            overdue_note_failure(sandbox, began, err);
         return error_prefix(err, "pause sandbox %s", sandbox->id);
+    }
+    sandbox->unsaved_since = 0;
     bool files_only = request.files_only, in_place = !files_only && !manifest->has_memory;
     sandbox->memory_kept = !files_only;
     sandbox->saved_bytes = manifest->held_bytes;

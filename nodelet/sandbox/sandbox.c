@@ -88,7 +88,7 @@ void sandbox_release(struct sandbox *sandbox)
     free(sandbox);
 }
 
-static void die(struct sandbox *sandbox, const char *reason, int64_t ended_at)
+void sandbox_die(struct sandbox *sandbox, const char *reason, int64_t ended_at)
 {
     log_warn("sandbox %s died: %s", sandbox->id, reason);
     deaths_add(sandbox->id, reason, ended_at);
@@ -109,7 +109,7 @@ static void check_machine(void *argument)
     }
     char reason[ERROR_MESSAGE_MAX];
     machine_explain_death(sandbox->machine, reason, sizeof reason);
-    die(sandbox, reason, clock_wall_ms());
+    sandbox_die(sandbox, reason, clock_wall_ms());
 }
 
 static void on_death(struct machine *machine, void *context)
@@ -216,7 +216,7 @@ static void revive_microvm(void *argument)
     if (!sandbox)
         return;
     if (!sandbox->machine->backend->proceed(sandbox->machine, &err)) {
-        die(sandbox, err.message, 0);
+        sandbox_die(sandbox, err.message, 0);
         return;
     }
     channel_call(sandbox->machine->channel, "Thaw", NULL, NULL, THAW_TIMEOUT_MS * time_scale(),
@@ -229,7 +229,7 @@ static void recover_running(struct sandbox *sandbox, const char *paused)
     struct error err = {.message = "it ended while the nodelet was not running"};
     const struct backend *backend = sandbox->machine ? sandbox->machine->backend : NULL;
     if (!backend || (backend->shares_kernel && !backend->proceed(sandbox->machine, &err))) {
-        die(sandbox, err.message, 0);
+        sandbox_die(sandbox, err.message, 0);
         return;
     }
     if (!backend->shares_kernel)

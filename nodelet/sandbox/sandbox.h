@@ -27,6 +27,8 @@ struct sandbox {
     bool memory_kept;     /* as in NodeSandbox */
     bool counted;         /* against the node's capacity */
     struct history history;
+    /* The time through which pauses at its deadline have failed; see overdue.h. */
+    int64_t unsaved_since, unsaved_until;
 
     struct task_mutex turn;
     /* Its holder is about to stop or replace its machine, so a new connection should wait. */
@@ -78,6 +80,8 @@ bool sandbox_confirm(const struct sandbox *sandbox, struct error *err);
 void sandbox_fill(struct sandbox *sandbox, const Cube__StoredSandbox *record);
 /* Ends the sandbox and discards its folder. It is freed when it is released. Does not wait. */
 void sandbox_remove(struct sandbox *sandbox);
+/* The same, and the scheduler is told why, as by deaths_add. */
+void sandbox_die(struct sandbox *sandbox, const char *reason, int64_t ended_at);
 
 /* The folder of the checkpoint "paused", on the heap. */
 char *sandbox_paused_folder(const struct sandbox *sandbox);

@@ -8,15 +8,19 @@
 #include <sys/sysinfo.h>
 
 #include "common/base/alloc.h"
+#include "common/base/clock.h"
 #include "common/base/file.h"
 #include "common/base/text.h"
 #include "common/channel/channel.h"
 #include "common/loop/stream.h"
+#include "nodelet/checkpoint/checkpoint.h"
+#include "nodelet/config/settings.h"
 #include "nodelet/container/parking.h"
 #include "nodelet/machine/changes.h"
 #include "nodelet/microvm/chain.h"
 #include "nodelet/microvm/hold.h"
 #include "nodelet/microvm/lesson.h"
+#include "nodelet/sandbox/deaths.h"
 #include "nodelet/sandbox/lifecycle.h"
 
 enum {
@@ -289,9 +293,9 @@ static bool start_refusing(struct machine *started, const struct machine_source 
 static bool save_nothing(struct machine *saved, const struct checkpoint_request *request,
                          uint64_t *size, struct error *out)
 {
-    (void)saved, (void)request, (void)out;
+    (void)saved, (void)request;
     *size = 0;
-    return true;
+    return conduct != FAILS || error_set(out, ERROR_NO_SPACE, "the disk is full, I swear");
 }
 
 static bool go_on(struct machine *stopped, struct error *out)
@@ -300,22 +304,28 @@ static bool go_on(struct machine *stopped, struct error *out)
     return true;
 }
 
-static void pause_a_refuser(void *unused)
+/* Held. Its agent refuses every call. */
+static struct sandbox *add_refuser(void)
 {
-    (void)unused;
     static const struct backend refusing = {.name = "refusing",
                                             .keeps_memory = true,
                                             .process_limit = 1,
                                             .start = start_refusing,
                                             .checkpoint = save_nothing,
                                             .proceed = go_on};
-    auto_release struct sandbox *sandbox = sandbox_add("refuser");
+    struct sandbox *sandbox = sandbox_add("refuser");
     sandbox->spec = message_copy(&(Cube__NodeSandboxSpec)CUBE__NODE_SANDBOX_SPEC__INIT);
     sandbox->launch = message_copy(&(Cube__StoredLaunch)CUBE__STORED_LAUNCH__INIT);
     sandbox->machine = machine_create(&(struct machine_source){&refusing, .checkpoint = folder},
                                       &(struct machine_resources){0}, &err);
     cr_assert(sandbox->machine && folder_make(sandbox->folder, 0700, &err), "%s", err.message);
+    return sandbox;
+}
 
+static void pause_a_refuser(void *unused)
+{
+    (void)unused;
+    auto_release struct sandbox *sandbox = add_refuser();
     Cube__NodePauseRequest request = {.files_only = true};
     cr_assert_not(lifecycle_pause(sandbox, &request, &err));
     cr_assert_eq(err.code, ERROR_INVALID, "%s", err.message);
@@ -328,6 +338,46 @@ static void pause_a_refuser(void *unused)
 Test(liar, a_guest_that_will_not_write_its_files_out_is_paused_at_its_deadline_all_the_same)
 {
     task_run(pause_a_refuser, NULL);
+}
+
+/* Fails one more pause, as if the last had been `gap_s` ago and the first `since_s` ago. */
+static bool survives(struct sandbox *sandbox, bool overdue, int64_t since_s, int64_t gap_s)
+{
+    sandbox->unsaved_since = clock_monotonic_ms() - since_s * 1000;
+    sandbox->unsaved_until = clock_monotonic_ms() - gap_s * 1000;
+    cr_assert_not(lifecycle_pause(sandbox, &(Cube__NodePauseRequest){.overdue = overdue}, &err));
+    return !sandbox->removed;
+}
+
+static void fail_every_pause(void *unused)
+{
+    (void)unused;
+    conduct = FAILS;
+    cr_assert(settings_load(&err), "%s", err.message);
+    auto_release struct sandbox *sandbox = add_refuser();
+    cr_assert(survives(sandbox, true, 3000, 0), "its hour was not up");
+    cr_assert(survives(sandbox, false, 4000, 0), "it was not at its deadline");
+    cr_assert(survives(sandbox, true, 9000, 5000), "its deadline had moved meanwhile");
+    sandbox->resources.disk_mb = UINT32_MAX;
+    cr_assert(survives(sandbox, true, 4000, 0) && !sandbox->unsaved_since, "the host lacked room");
+    sandbox->resources.disk_mb = 0;
+    cr_assert(tree_remove(sandbox->folder, &err));
+    cr_assert(survives(sandbox, true, 4000, 0), "the host could not write");
+    cr_assert(folder_make(sandbox->folder, 0700, &err));
+
+    cr_assert_not(survives(sandbox, true, 4000, 0));
+    size_t count;
+    Cube__NodeDeath **deaths = deaths_list(&count);
+    cr_assert_eq(count, 1);
+    cr_assert_str_eq(deaths[0]->reason, "it could not be paused within 3600 s of its deadline: "
+                                        "the disk is full, I swear");
+    machine_drain();
+    checkpoint_drain();
+}
+
+Test(liar, a_vmm_that_fails_every_save_is_ended_an_hour_after_its_deadline_if_the_host_is_sound)
+{
+    task_run(fail_every_pause, NULL);
 }
 
 static void serve_drips(int fd, void *unused)
