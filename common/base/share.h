@@ -19,10 +19,15 @@ static inline bool share_has_room(size_t own, size_t used, size_t limit)
     return used < limit && own < SHARE_FACTOR * (limit - used);
 }
 
+static inline size_t share_reserve_end(size_t limit)
+{
+    return limit + (limit + SHARE_RESERVE_PARTS - 1) / SHARE_RESERVE_PARTS;
+}
+
 /* For a limit that one user may fill, since there is often only one: whether a user may take a
  * place all the same, from a reserve beyond it. One that holds none may while any is left. */
 static inline bool share_has_reserve(size_t own, size_t used, size_t limit)
 {
-    size_t end = limit + (limit + SHARE_RESERVE_PARTS - 1) / SHARE_RESERVE_PARTS;
+    size_t end = share_reserve_end(limit);
     return used < end && own * SHARE_RESERVE_USERS < end - used;
 }

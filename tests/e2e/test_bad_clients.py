@@ -313,7 +313,7 @@ def test_streams_that_are_not_read_give_way_and_the_rest_get_503(small_door):
 @pytest.mark.parametrize("limit", ["max_connections", "max_requests"])
 def test_a_client_that_fills_the_server_does_not_shut_out_another_address(open_door, box, limit):
     """These requests wait for their server, so none of them gives way."""
-    door = open_door("proxy", **{limit: 16})
+    door = open_door("proxy", **{limit: 15})
     listening = box.commands.run(
         'python3 -uc \'import signal, socket; s = socket.create_server(("", 8009)); print(); '
         "signal.pause()'",

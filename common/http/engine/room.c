@@ -125,7 +125,7 @@ static struct client_wait *take_longest(const struct room *room, struct client_w
 /* The one that gives way is counted until its task has ended, so a count can pass its limit. */
 static bool is_near(size_t count, size_t limit)
 {
-    return count <= limit + limit / 8;
+    return count <= share_reserve_end(limit);
 }
 
 /* A client whose request is already on its way should hear why it is not served. */
