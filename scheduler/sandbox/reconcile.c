@@ -73,7 +73,7 @@ static const char *cause_of_death(const Cube__NodeReport *report, const char *id
         if (text_equal(report->deaths[i]->sandbox_id, id))
             return report->deaths[i]->reason;
     }
-    return "its node no longer has it";
+    return NULL;
 }
 
 struct repair {
@@ -91,10 +91,11 @@ static bool adopt(struct record *record, const Cube__NodeSandbox *actual, struct
 
 static bool give_up(struct record *record, const Cube__NodeReport *heartbeat, struct error *err)
 {
+    auto_free char *earlier = take_pointer(&record->reported_death);
     if (move_is_stored(record))
         return move_release(record, err);
-    const char *id = record->sandbox->spec->id;
-    record_note_lost(record, cause_of_death(heartbeat, id));
+    const char *id = record->sandbox->spec->id, *cause = cause_of_death(heartbeat, id) ?: earlier;
+    record_note_lost(record, cause ?: "its node no longer has it");
     log_warn("sandbox %s has ended: %s", id, record->lost_cause);
     return record_remove(record, err);
 }
@@ -120,8 +121,13 @@ static void follow_node(const Cube__NodeReport *heartbeat)
     struct record *record;
     table_foreach (record, record_table_of(node)) {
         const char *id = record->sandbox->spec->id;
-        if (!agrees(record, table_get(&reported, id)) && record_try_lock(record))
+        if (agrees(record, table_get(&reported, id)))
+            continue;
+        const char *cause;
+        if (record_try_lock(record))
             array_append(repairs, count, ((struct repair){record, NULL, heartbeat}));
+        else if (!record->reported_death && (cause = cause_of_death(heartbeat, id)))
+            record->reported_death = xstrdup(cause); /* a node says it only once */
     }
     if (count == 0)
         return;

@@ -85,6 +85,7 @@ static void release(struct record *record)
         return;
     event_free(record->alarm);
     message_free(record->sandbox);
+    free(record->reported_death);
     free(record);
 }
 

@@ -16,6 +16,8 @@ struct record {
      * ends its run, and what record_note_lost was given. */
     int64_t seen_at, closing_event;
     const char *lost_cause;
+    /* Why its node said that it died, if the record was busy then. On the heap. */
+    char *reported_death;
     /* The module's own. */
     unsigned references;
     struct usage charged;

@@ -87,19 +87,35 @@ def test_an_agent_cannot_say_that_its_sandbox_or_the_client_has_gone(cluster, ap
         api.call("DELETE", f"/sandboxes/{sandbox_id}")
 
 
-@pytest.mark.slow
-def test_a_kill_does_not_wait_for_operations_that_the_agent_stalls(cluster, api):
+@contextlib.contextmanager
+def stalled_diffs(cluster, api, count):
+    """A new sandbox's id, its silent agent, and diffs that wait for it or for each other."""
     box = Sandbox.connect(api.create(), request_timeout=scaled(120))
     path = f"/sandboxes/{box.sandbox_id}"
     box.files.write("/home/user/old", "")
-    snapshot = api.call("POST", f"{path}/snapshots", {})["snapshotID"]
+    query = {"snapshotID": api.call("POST", f"{path}/snapshots", {})["snapshotID"]}
     # Only the agent can say whether a path is there that the writable layer no longer lists.
     box.files.remove("/home/user/old")
-    with ThreadPoolExecutor() as pool, Liar(cluster, box.sandbox_id, silence) as liar:
-        query = {"snapshotID": snapshot}
-        diffs = [pool.submit(cluster.api, "GET", f"{path}/diff", params=query) for _ in range(4)]
+    with ThreadPoolExecutor(count) as pool, Liar(cluster, box.sandbox_id, silence) as liar:
+        diffs = [
+            pool.submit(cluster.api, "GET", f"{path}/diff", params=query) for _ in range(count)
+        ]
         wait_until(lambda: any(b"Stat" in call for call in liar.asked), "a diff to stall")
-        api.call("DELETE", path)
+        yield box.sandbox_id, liar, diffs
+
+
+@pytest.mark.slow
+def test_a_kill_does_not_wait_for_operations_that_the_agent_stalls(cluster, api):
+    with stalled_diffs(cluster, api, 4) as (sandbox_id, _, diffs):
+        api.call("DELETE", f"/sandboxes/{sandbox_id}")
         # None ran into its own time-out, which would be a 504.
         assert {diff.result().status_code for diff in diffs} <= {404, 503}
-    assert api.state(box.sandbox_id) is None
+    assert api.state(sandbox_id) is None
+
+
+def test_the_cause_of_a_death_is_kept_while_the_sandbox_is_busy(cluster, api):
+    with stalled_diffs(cluster, api, 12) as (sandbox_id, liar, _):
+        liar.kill()
+    wait_until(lambda: api.state(sandbox_id) is None)
+    [last] = api.call("GET", f"/events/sandboxes/{sandbox_id}?limit=1")
+    assert last["eventData"]["lost"].startswith("its process ended")

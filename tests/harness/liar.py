@@ -5,6 +5,7 @@ import functools
 import os
 import random
 import select
+import signal
 import socket
 import struct
 import threading
@@ -73,6 +74,10 @@ class Liar:
         for each in (self._listener, *self._connections):
             each.close()
         os.close(self._process)
+
+    def kill(self):
+        """Ends the real agent, and so the sandbox."""
+        signal.pidfd_send_signal(self._process, signal.SIGKILL)
 
     def _accept(self):
         with contextlib.suppress(OSError):
