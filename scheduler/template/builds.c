@@ -137,6 +137,7 @@ static const char *place_build(const char *team_name, struct placement_request *
                                struct error *err)
 {
     const Cube__Team *team = team_find(team_name, err);
+    request->team = team_name;
     return team && team_constrain(team, request, err) ? node_place(request, err) : NULL;
 }
 
