@@ -13,6 +13,7 @@ from harness.cluster import PROGRAMS
 from harness.doors import Door, serving_sandbox
 from harness.envd import envelope
 from harness.host import ROOT
+from harness.shortage import short_of_cpu
 from harness.usage import descriptors, resident_mib
 
 pytestmark = pytest.mark.on_host
@@ -146,6 +147,14 @@ def test_commands_come_faster_than_they_can_be_run(size, cluster, box):
 def test_requests_come_faster_than_a_port_can_answer(size, cluster, box):
     door = Door("proxy", cluster, box)
     overload(size, door, 150, door.head("GET", "/"), '"path"')
+
+
+@pytest.mark.slow
+def test_requests_come_faster_than_the_proxy_can_refuse_them(size, cluster, box):
+    """At full speed, ten times the proxy's pace is more than one client can offer."""
+    door = Door("proxy", cluster, box)
+    with short_of_cpu(door.pid, 0.02):
+        overload(size, door, 150, door.head("GET", "/"), '"path"')
 
 
 @pytest.mark.slow

@@ -1,8 +1,9 @@
-"""Leaves a running process no descriptors."""
+"""Leaves a running process no descriptors, or little CPU time."""
 
 import contextlib
 import itertools
 import subprocess
+import uuid
 from pathlib import Path
 
 from .usage import descriptors
@@ -26,3 +27,26 @@ def short_of_descriptors(pid, left=0):
         yield
     finally:
         set_limit(pid, usual)
+
+
+@contextlib.contextmanager
+def short_of_cpu(pid, share):
+    """It gets that share of one core."""
+    period_us = 100_000
+    rows = [line.split(":", 2) for line in Path(f"/proc/{pid}/cgroup").read_text().splitlines()]
+    legacy = next((own for _, names, own in rows if "cpu" in names.split(",")), None)
+    top = Path("/sys/fs/cgroup", "cpu" if legacy else "")
+    usual, group = top / (legacy or rows[-1][2])[1:], top / f"cube-test-slow-{uuid.uuid4().hex}"
+    group.mkdir()
+    try:
+        if legacy:
+            (group / "cpu.cfs_period_us").write_text(str(period_us))
+            (group / "cpu.cfs_quota_us").write_text(str(round(period_us * share)))
+        else:
+            (group / "cpu.max").write_text(f"{round(period_us * share)} {period_us}")
+        (group / "cgroup.procs").write_text(str(pid))
+        yield
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            (usual / "cgroup.procs").write_text(str(pid))
+        group.rmdir()
