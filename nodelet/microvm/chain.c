@@ -123,6 +123,9 @@ static bool open_merge(struct job *job, struct fd_list *files, size_t *start, st
     struct file_list disk = record_list(chain->record, FILE_DISK);
     *start = chain_merge_start(disk);
     for (size_t i = *start; i < disk.count; i++) {
+        /* The merged layer's checksum would cover whatever a failed sync had lost. */
+        if (!disk.files[i]->stored)
+            return error_set(err, ERROR_CONFLICT, "a layer has yet to be synced");
         if (!fd_list_add(files, record_open(chain->folder, FILE_DISK, disk.files[i]->id, err),
                          NULL))
             return false;
@@ -286,20 +289,35 @@ static bool reopen_sealed(const struct chain *chain, const struct machine *machi
     return true;
 }
 
-static bool offer_again(struct chain *chain, const struct machine *machine, struct error *err)
+static bool store_layers(void *argument, struct error *err)
+{
+    struct job *job = argument;
+    const char *folder = job->chain->folder;
+    Cube__MicrovmRecord *record = job->chain->record;
+    if (record_store(record, folder, &job->added, err))
+        return record_save(record, folder, false, err);
+    /* So that the next nodelet knows of a sync that failed. */
+    record_save(record, folder, false, &(struct error){0});
+    return false;
+}
+
+static bool store_leftovers(struct chain *chain, const struct machine *machine, struct error *err)
 {
     task_mutex_hold(&chain->mutex);
-    return reopen_sealed(chain, machine, err);
+    forget_unstored_memory(chain->record);
+    return reopen_sealed(chain, machine, err) &&
+           task_offload(store_layers, &(struct job){.chain = chain}, err);
 }
 
 /* A machine that is about to end would take its merge with it, so then the checkpoint waits too. A
- * layer that a failed save has left is reopened first, since it cannot be once it is merged. */
+ * layer that a failed save has left is reopened and synced first; neither can be once it is merged.
+ */
 static bool shorten(struct chain *chain, const struct machine *machine, bool last,
                     struct error *err)
 {
     if (chain->record->n_disk < (last ? CHAIN_MERGE_DEPTH : CHAIN_DEPTH_MAX))
         return true;
-    if (!offer_again(chain, machine, err))
+    if (!store_leftovers(chain, machine, err))
         return false;
     start_merge(chain);
     while (chain->merging)
@@ -308,14 +326,12 @@ static bool shorten(struct chain *chain, const struct machine *machine, bool las
 }
 
 /* The machine's own record is saved before any file that the old one lists is removed. */
-static bool store_layers(void *argument, struct error *err)
+static bool store_and_sweep(void *argument, struct error *err)
 {
     struct job *job = argument;
-    const char *folder = job->chain->folder;
-    Cube__MicrovmRecord *record = job->chain->record;
-    if (!record_store(record, folder, &job->added, err) || !record_save(record, folder, false, err))
+    if (!store_layers(job, err))
         return false;
-    record_sweep(record, folder, job->saved->disk_top);
+    record_sweep(job->chain->record, job->chain->folder, job->saved->disk_top);
     return true;
 }
 
@@ -323,7 +339,7 @@ static bool publish(void *argument, struct error *err)
 {
     struct job *job = argument;
     const char *folder = job->chain->folder;
-    if (!store_layers(job, err))
+    if (!store_and_sweep(job, err))
         return false;
     Cube__MicrovmRecord checkpoint = *job->chain->record;
     checkpoint.seals_seen = 0;
@@ -347,7 +363,7 @@ static bool catch_up(struct job *job, const struct machine *machine, struct erro
         !reopen_sealed(job->chain, machine, err))
         return false;
     job->saved = reply->saved;
-    return task_offload(store_layers, job, err);
+    return task_offload(store_and_sweep, job, err);
 }
 
 static bool has_few_strays(const struct chain *chain)

@@ -225,10 +225,25 @@ static bool take_from_writers(const char *folder, enum file_kind kind, uint64_t 
     return false;
 }
 
+/* After a failed sync Linux takes the pages for written, so a second would pass and write none. */
+static bool write_again(const char *folder, enum file_kind kind, uint64_t id, struct error *err)
+{
+    auto_close int fd = open_file(folder, kind, id, O_RDWR, err);
+    if (fd < 0)
+        return false;
+    auto_free uint8_t *buffer = xmalloc(READ_SIZE);
+    ssize_t count;
+    for (off_t offset = 0; (count = pread(fd, buffer, READ_SIZE, offset)) > 0; offset += count)
+        if (!file_write_at(fd, buffer, (size_t)count, (uint64_t)offset))
+            break;
+    return count == 0 || error_from_errno(err, "write a snapshot's file again");
+}
+
 bool record_store_file(Cube__MicrovmFile *file, enum file_kind kind, const char *folder,
                        struct error *err)
 {
-    if (kind != FILE_IMAGE && !take_from_writers(folder, kind, file->id, err))
+    if (kind != FILE_IMAGE && (!take_from_writers(folder, kind, file->id, err) ||
+                               (file->checksum && !write_again(folder, kind, file->id, err))))
         return false;
     auto_close int fd = record_open(folder, kind, file->id, err);
     struct checked_file found;
@@ -238,9 +253,14 @@ bool record_store_file(Cube__MicrovmFile *file, enum file_kind kind, const char 
     (void)sync_file_range(fd, 0, 0, SYNC_FILE_RANGE_WRITE);
     if (!measure(fd, kind, file, &found, err))
         return false;
-    /* Linux reports a failed sync once and may drop the pages, so the first checksum stands. */
-    if (file->checksum && file->checksum != found.checksum)
-        return error_set(err, ERROR_CORRUPT, "the host's disk has lost part of a layer");
+    /* Pages that a sync failed to write may have been dropped since, so the first checksum stands.
+     */
+    if (file->checksum && file->checksum != found.checksum) {
+        error_format(err, ERROR_CORRUPT, "the host's disk has lost part of a layer");
+        if (err)
+            err->system_errno = EIO;
+        return false;
+    }
     file->checksum = found.checksum;
     if (kind != FILE_IMAGE && fdatasync(fd) < 0)
         return error_from_errno(err, "sync a snapshot's file");

@@ -236,8 +236,9 @@ bool lifecycle_pause(struct sandbox *sandbox, const Cube__NodePauseRequest *aske
 {
     if (sandbox->state == PAUSED)
         return true;
+    if (asked->overdue && !overdue_check(sandbox, err))
+        return error_prefix(err, "sandbox %s was killed", sandbox->id);
     struct machine *machine = sandbox->machine;
-    int64_t began = clock_monotonic_ms();
     sandbox->moving = true;
     /* Clients of a frozen sandbox would hang, and a request on a connection that the proxy kept
      * would be lost. A guest that will not drop them is paused anyway. */
@@ -249,7 +250,7 @@ bool lifecycle_pause(struct sandbox *sandbox, const Cube__NodePauseRequest *aske
         save_to_pause(sandbox, asked->overdue, &request, err);
     if (!manifest) {
         if (asked->overdue)
-            overdue_note_failure(sandbox, began, err);
+            overdue_note_failure(sandbox, err);
         return error_prefix(err, "pause sandbox %s", sandbox->id);
     }
     sandbox->unsaved_since = 0;

@@ -1,43 +1,55 @@
 #include "nodelet/sandbox/overdue.h"
 
+#include <errno.h>
+
 #include "common/base/alloc.h"
 #include "common/base/clock.h"
 #include "common/base/descriptors.h"
 #include "nodelet/backend/backend.h"
 #include "nodelet/config/capacity.h"
 #include "nodelet/config/settings.h"
-#include "nodelet/machine/files.h"
+#include "nodelet/machine/stored.h"
 
 enum {
     /* The scheduler tries every few seconds, so after this long the deadline must have moved. */
     GAP_MS = 60000
 };
 
-/* The error is no evidence, since the VMM chooses it. */
-static bool host_could_save(const struct sandbox *sandbox)
+bool overdue_check(struct sandbox *sandbox, struct error *err)
+{
+    int64_t now = clock_monotonic_ms(), limit = settings()->overdue_seconds;
+    if (!sandbox->unsaved_since || now - sandbox->unsaved_until > GAP_MS * time_scale())
+        sandbox->unsaved_since = now;
+    if (limit == 0 || now - sandbox->unsaved_since < limit * 1000)
+        return true;
+    error_format(err, ERROR_TIMEOUT, "it could not be paused within %jd s of its deadline",
+                 (intmax_t)limit);
+    sandbox_die(sandbox, err->message, clock_wall_ms());
+    return false;
+}
+
+static bool host_can_write(const struct sandbox *sandbox)
+{
+    auto_free char *path = xasprintf("%s/probe", sandbox->folder);
+    bool written =
+        stored_save(sandbox->folder, "probe", sandbox->launch, STORED_DURABLE, &(struct error){0});
+    unlink(path);
+    return written;
+}
+
+static bool host_is_sound(const struct sandbox *sandbox)
 {
     uint64_t needed_mb = (uint64_t)sandbox->resources.memory_mb + sandbox->resources.disk_mb;
     Cube__NodeSupply disk = capacity_host_disk();
-    struct error err;
-    return !disk.exhausted && disk.free_mb > needed_mb && capacity_check_host(&err) &&
-           !descriptors_are_short() &&
-           sandbox_save(sandbox, sandbox->state, sandbox->machine, &err) &&
-           files_sync(sandbox->folder, &err);
+    return !disk.exhausted && disk.free_mb > needed_mb && capacity_check_host(NULL) &&
+           !descriptors_are_short() && host_can_write(sandbox);
 }
 
-void overdue_note_failure(struct sandbox *sandbox, int64_t began, const struct error *cause)
+void overdue_note_failure(struct sandbox *sandbox, const struct error *cause)
 {
-    int64_t limit = settings()->overdue_seconds;
-    if (limit == 0 || sandbox->machine->backend->shares_kernel || !host_could_save(sandbox)) {
+    /* A VMM chooses an error's code and text, but an errno is the nodelet's own. */
+    if (sandbox->machine->backend->shares_kernel || cause->system_errno == EIO ||
+        !host_is_sound(sandbox))
         sandbox->unsaved_since = 0;
-        return;
-    }
-    if (!sandbox->unsaved_since || began - sandbox->unsaved_until > GAP_MS * time_scale())
-        sandbox->unsaved_since = began;
     sandbox->unsaved_until = clock_monotonic_ms();
-    if (sandbox->unsaved_until - sandbox->unsaved_since < limit * 1000)
-        return;
-    auto_free char *reason = xasprintf("it could not be paused within %jd s of its deadline: %s",
-                                       (intmax_t)limit, cause->message);
-    sandbox_die(sandbox, reason, clock_wall_ms());
 }

@@ -55,6 +55,9 @@ HANDLER(serve_pause)
 {
     const Cube__NodePauseRequest *pause = request;
     auto_release struct sandbox *sandbox = sandbox_hold(pause->sandbox_id, err);
+    /* Its deadline may have moved since the scheduler gave up. */
+    if (sandbox && rpc_time_left(call) == 0)
+        return error_set(err, ERROR_TIMEOUT, "sandbox %s was busy for too long", sandbox->id);
     return sandbox && lifecycle_pause(sandbox, pause, err) && reply_with_sandbox(call, sandbox);
 }
 

@@ -257,7 +257,7 @@ int fdatasync(int fd)
     return syncs_fail ? -1 : (int)syscall(SYS_fdatasync, fd);
 }
 
-Test(liar, a_layer_that_has_changed_since_its_sync_failed_is_not_stored)
+Test(liar, a_layer_whose_sync_failed_is_written_again_and_is_not_stored_if_it_has_changed)
 {
     auto_message Cube__MicrovmFile *layer = record_file_new(7);
     char path[PATH_MAX];
@@ -269,7 +269,41 @@ Test(liar, a_layer_that_has_changed_since_its_sync_failed_is_not_stored)
     cr_assert(file_replace_volatile(path, "\0\0\0", 4, 0600, NULL));
     cr_assert(!record_store_file(layer, FILE_DISK, folder, &err) && err.code == ERROR_CORRUPT);
     cr_assert(file_replace_volatile(path, "data", 4, 0600, NULL));
+    struct stat status;
+    cr_assert_eq(utimensat(AT_FDCWD, path, (struct timespec[2]){{0}}, 0), 0);
     cr_assert(record_store_file(layer, FILE_DISK, folder, &err), "%s", err.message);
+    cr_assert(stat(path, &status) == 0 && status.st_mtime > 0, "it was only synced");
+}
+
+static void lose_a_layer(void *unused)
+{
+    (void)unused;
+    struct chain *chain = chain_of_a_refuser(record_new());
+    refuses_to_reopen = false;
+    char path[PATH_MAX];
+    record_path(path, folder, FILE_DISK, sealed);
+    cr_assert(file_replace_volatile(path, "data", 4, 0600, NULL));
+    syncs_fail = true;
+    cr_assert_lt(checkpoint(chain), 0);
+    syncs_fail = false;
+    chain_release(chain);
+    cr_assert(file_replace_volatile(path, "\0\0\0", 4, 0600, NULL));
+
+    Cube__MicrovmRecord *record = record_load(folder, &err);
+    cr_assert(record, "%s", err.message);
+    chain = chain_new(&machine, record);
+    cr_assert(checkpoint(chain) < 0 && strstr(err.message, "lost part"), "%s", err.message);
+    /* With so many, a save would begin with a merge. */
+    while (record->n_disk < CHAIN_DEPTH_MAX)
+        array_append(record->disk, record->n_disk, message_copy(record->disk[0]));
+    given = 0;
+    cr_assert(checkpoint(chain) < 0 && given == 0 && strstr(err.message, "lost part"));
+    chain_release(chain);
+}
+
+Test(liar, a_lost_layer_is_passed_neither_by_the_next_nodelet_nor_by_a_merge)
+{
+    task_run(lose_a_layer, NULL);
 }
 
 static void refuse_calls(int fd, void *unused)
@@ -295,6 +329,9 @@ static bool save_nothing(struct machine *saved, const struct checkpoint_request 
 {
     (void)saved, (void)request;
     *size = 0;
+    errno = EIO;
+    if (syncs_fail)
+        return error_from_errno(out, "sync");
     return conduct != FAILS || error_set(out, ERROR_NO_SPACE, "the disk is full, I swear");
 }
 
@@ -340,12 +377,17 @@ Test(liar, a_guest_that_will_not_write_its_files_out_is_paused_at_its_deadline_a
     task_run(pause_a_refuser, NULL);
 }
 
-/* Fails one more pause, as if the last had been `gap_s` ago and the first `since_s` ago. */
+/* Fails a pause that is `since_s` after the first and `gap_s` after the last, and then one more
+ * that is a thousand seconds later in the same run of them. */
 static bool survives(struct sandbox *sandbox, bool overdue, int64_t since_s, int64_t gap_s)
 {
+    const Cube__NodePauseRequest request = {.overdue = overdue};
     sandbox->unsaved_since = clock_monotonic_ms() - since_s * 1000;
     sandbox->unsaved_until = clock_monotonic_ms() - gap_s * 1000;
-    cr_assert_not(lifecycle_pause(sandbox, &(Cube__NodePauseRequest){.overdue = overdue}, &err));
+    cr_assert_not(lifecycle_pause(sandbox, &request, &err) || sandbox->removed);
+    if (sandbox->unsaved_since)
+        sandbox->unsaved_since -= 1000L * 1000;
+    cr_assert_not(lifecycle_pause(sandbox, &request, &err));
     return !sandbox->removed;
 }
 
@@ -355,22 +397,24 @@ static void fail_every_pause(void *unused)
     conduct = FAILS;
     cr_assert(settings_load(&err), "%s", err.message);
     auto_release struct sandbox *sandbox = add_refuser();
-    cr_assert(survives(sandbox, true, 3000, 0), "its hour was not up");
-    cr_assert(survives(sandbox, false, 4000, 0), "it was not at its deadline");
+    cr_assert(survives(sandbox, true, 2000, 0), "its hour was not up");
+    cr_assert(survives(sandbox, false, 3000, 0), "it was not at its deadline");
     cr_assert(survives(sandbox, true, 9000, 5000), "its deadline had moved meanwhile");
     sandbox->resources.disk_mb = UINT32_MAX;
-    cr_assert(survives(sandbox, true, 4000, 0) && !sandbox->unsaved_since, "the host lacked room");
+    cr_assert(survives(sandbox, true, 3000, 0), "the host lacked room");
     sandbox->resources.disk_mb = 0;
+    syncs_fail = true;
+    cr_assert(survives(sandbox, true, 3000, 0), "the host's disk had failed");
+    syncs_fail = false;
     cr_assert(tree_remove(sandbox->folder, &err));
-    cr_assert(survives(sandbox, true, 4000, 0), "the host could not write");
+    cr_assert(survives(sandbox, true, 3000, 0), "the host could not write");
     cr_assert(folder_make(sandbox->folder, 0700, &err));
 
-    cr_assert_not(survives(sandbox, true, 4000, 0));
+    cr_assert_not(survives(sandbox, true, 3000, 0));
     size_t count;
     Cube__NodeDeath **deaths = deaths_list(&count);
     cr_assert_eq(count, 1);
-    cr_assert_str_eq(deaths[0]->reason, "it could not be paused within 3600 s of its deadline: "
-                                        "the disk is full, I swear");
+    cr_assert_str_eq(deaths[0]->reason, "it could not be paused within 3600 s of its deadline");
     machine_drain();
     checkpoint_drain();
 }
