@@ -48,9 +48,9 @@ static bool agrees(const struct record *record, const Cube__NodeSandbox *actual)
     return !record->sandbox->lost && !record->sandbox->resuming && states_agree(record, actual);
 }
 
-static const struct record *record_on_node(const char *id, const char *node)
+static struct record *record_on_node(const char *id, const char *node)
 {
-    const struct record *record = table_get(record_table(), id);
+    struct record *record = table_get(record_table(), id);
     return record && text_equal(record->sandbox->node, node) ? record : NULL;
 }
 
@@ -67,19 +67,20 @@ static bool all_agree(const Cube__NodeReport *report)
     return agreeing == usage.sandboxes + usage.paused;
 }
 
-static const char *cause_of_death(const Cube__NodeReport *report, const char *id)
+/* A node tells of a death once, and the record may be busy then. */
+static void note_deaths(const Cube__NodeReport *report)
 {
     for (size_t i = 0; i < report->n_deaths; i++) {
-        if (text_equal(report->deaths[i]->sandbox_id, id))
-            return report->deaths[i]->reason;
+        struct record *record =
+            record_on_node(report->deaths[i]->sandbox_id, report->info->node_id);
+        if (record && !record->reported_death)
+            record->reported_death = xstrdup(report->deaths[i]->reason);
     }
-    return NULL;
 }
 
 struct repair {
     struct record *record;
     const Cube__NodeSandbox *actual;
-    const Cube__NodeReport *heartbeat;
 };
 
 static bool adopt(struct record *record, const Cube__NodeSandbox *actual, struct error *err)
@@ -89,13 +90,14 @@ static bool adopt(struct record *record, const Cube__NodeSandbox *actual, struct
            move_settle(record, err);
 }
 
-static bool give_up(struct record *record, const Cube__NodeReport *heartbeat, struct error *err)
+static bool give_up(struct record *record, struct error *err)
 {
-    auto_free char *earlier = take_pointer(&record->reported_death);
-    if (move_is_stored(record))
+    if (move_is_stored(record)) {
+        free(take_pointer(&record->reported_death));
         return move_release(record, err);
-    const char *id = record->sandbox->spec->id, *cause = cause_of_death(heartbeat, id) ?: earlier;
-    record_note_lost(record, cause ?: "its node no longer has it");
+    }
+    const char *id = record->sandbox->spec->id;
+    record_note_lost(record, record->reported_death ?: "its node no longer has it");
     log_warn("sandbox %s has ended: %s", id, record->lost_cause);
     return record_remove(record, err);
 }
@@ -105,8 +107,7 @@ static void repair_record(void *argument)
     const struct repair *repair = argument;
     struct record *record = repair->record;
     struct error err;
-    if (!(repair->actual ? adopt(record, repair->actual, &err)
-                         : give_up(record, repair->heartbeat, &err)))
+    if (!(repair->actual ? adopt(record, repair->actual, &err) : give_up(record, &err)))
         log_error("reconcile sandbox %s: %s", record->sandbox->spec->id, err.message);
 }
 
@@ -121,13 +122,8 @@ static void follow_node(const Cube__NodeReport *heartbeat)
     struct record *record;
     table_foreach (record, record_table_of(node)) {
         const char *id = record->sandbox->spec->id;
-        if (agrees(record, table_get(&reported, id)))
-            continue;
-        const char *cause;
-        if (record_try_lock(record))
-            array_append(repairs, count, ((struct repair){record, NULL, heartbeat}));
-        else if (!record->reported_death && (cause = cause_of_death(heartbeat, id)))
-            record->reported_death = xstrdup(cause); /* a node says it only once */
+        if (!agrees(record, table_get(&reported, id)) && record_try_lock(record))
+            array_append(repairs, count, ((struct repair){record, NULL}));
     }
     if (count == 0)
         return;
@@ -218,6 +214,7 @@ static bool serve_heartbeat(struct rpc_call *call, const void *message, void *co
         return false;
     node_take_stock(report);
     meter_heard(report);
+    note_deaths(report);
     if (!all_agree(report))
         follow_node(report);
     if (!node_is_held(report->info->node_id))

@@ -16,7 +16,7 @@ struct record {
      * ends its run, and what record_note_lost was given. */
     int64_t seen_at, closing_event;
     const char *lost_cause;
-    /* Why its node said that it died, if the record was busy then. On the heap. */
+    /* Why its node said that it died. On the heap. */
     char *reported_death;
     /* The module's own. */
     unsigned references;
