@@ -239,30 +239,47 @@ static bool write_again(const char *folder, enum file_kind kind, uint64_t id, st
     return count == 0 || error_from_errno(err, "write a snapshot's file again");
 }
 
+/* Linux tells once of pages that it failed to write in the background, and may have dropped them.
+ */
+static bool has_failed_writes(int fd)
+{
+    return sync_file_range(fd, 0, 0, SYNC_FILE_RANGE_WAIT_BEFORE) < 0 &&
+           (errno == EIO || errno == ENOSPC || errno == EDQUOT);
+}
+
+static bool give_up(Cube__MicrovmFile *file, struct error *err)
+{
+    file->lost = true;
+    error_format(err, ERROR_CORRUPT, "the host's disk has lost part of a layer");
+    if (err)
+        err->system_errno = EIO;
+    return false;
+}
+
 bool record_store_file(Cube__MicrovmFile *file, enum file_kind kind, const char *folder,
                        struct error *err)
 {
-    if (kind != FILE_IMAGE && (!take_from_writers(folder, kind, file->id, err) ||
-                               (file->checksum && !write_again(folder, kind, file->id, err))))
+    if (file->lost)
+        return give_up(file, err);
+    bool is_layer = kind != FILE_IMAGE, tried = file->checksum != 0;
+    if (is_layer && (!take_from_writers(folder, kind, file->id, err) ||
+                     (tried && !write_again(folder, kind, file->id, err))))
         return false;
     auto_close int fd = record_open(folder, kind, file->id, err);
     struct checked_file found;
     if (fd < 0)
         return false;
+    if (is_layer && !tried && has_failed_writes(fd))
+        return give_up(file, err);
     /* The disk writes while we hash. */
     (void)sync_file_range(fd, 0, 0, SYNC_FILE_RANGE_WRITE);
     if (!measure(fd, kind, file, &found, err))
         return false;
-    /* Pages that a sync failed to write may have been dropped since, so the first checksum stands.
-     */
-    if (file->checksum && file->checksum != found.checksum) {
-        error_format(err, ERROR_CORRUPT, "the host's disk has lost part of a layer");
-        if (err)
-            err->system_errno = EIO;
-        return false;
-    }
+    /* What a sync failed to write may have been dropped since, so the first checksum stands. */
+    if (tried && file->checksum != found.checksum)
+        return give_up(file, err);
     file->checksum = found.checksum;
-    if (kind != FILE_IMAGE && fdatasync(fd) < 0)
+    if (is_layer && fdatasync(fd) < 0)
         return error_from_errno(err, "sync a snapshot's file");
     file->size = found.size;
     file->stored = true;

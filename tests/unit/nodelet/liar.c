@@ -248,31 +248,47 @@ Test(liar, a_failed_saves_disk_layer_is_reopened_before_a_merge_and_its_memory_i
     task_run(fail_and_go_on, NULL);
 }
 
-static bool syncs_fail;
+static bool syncs_fail, writes_failed;
 
-/* In place of the C library's. */
+/* These two are in place of the C library's. */
 int fdatasync(int fd)
 {
     errno = EIO;
     return syncs_fail ? -1 : (int)syscall(SYS_fdatasync, fd);
 }
 
-Test(liar, a_layer_whose_sync_failed_is_written_again_and_is_not_stored_if_it_has_changed)
+int sync_file_range(int fd, off64_t offset, off64_t count, unsigned flags)
+{
+    errno = EIO;
+    return writes_failed ? -1 : (int)syscall(SYS_sync_file_range, fd, offset, count, flags);
+}
+
+/* Fails to store a layer once, with `fault` set, and tries again when its file holds `later`. */
+static bool is_stored_after(bool *fault, const char later[4])
 {
     auto_message Cube__MicrovmFile *layer = record_file_new(7);
     char path[PATH_MAX];
     record_path(path, folder, FILE_DISK, layer->id);
     cr_assert(file_replace_volatile(path, "data", 4, 0600, NULL));
-    syncs_fail = true;
+    *fault = true;
     cr_assert_not(record_store_file(layer, FILE_DISK, folder, &err));
-    syncs_fail = false;
-    cr_assert(file_replace_volatile(path, "\0\0\0", 4, 0600, NULL));
-    cr_assert(!record_store_file(layer, FILE_DISK, folder, &err) && err.code == ERROR_CORRUPT);
-    cr_assert(file_replace_volatile(path, "data", 4, 0600, NULL));
-    struct stat status;
+    *fault = false;
+    cr_assert(file_replace_volatile(path, later, 4, 0600, NULL));
     cr_assert_eq(utimensat(AT_FDCWD, path, (struct timespec[2]){{0}}, 0), 0);
-    cr_assert(record_store_file(layer, FILE_DISK, folder, &err), "%s", err.message);
+    if (!record_store_file(layer, FILE_DISK, folder, &err)) {
+        cr_assert(err.code == ERROR_CORRUPT && err.system_errno == EIO, "%s", err.message);
+        return false;
+    }
+    struct stat status;
     cr_assert(stat(path, &status) == 0 && status.st_mtime > 0, "it was only synced");
+    return true;
+}
+
+Test(liar, a_layer_whose_sync_failed_is_written_again_unless_pages_may_have_been_lost)
+{
+    cr_assert(is_stored_after(&syncs_fail, "data"), "%s", err.message);
+    cr_assert_not(is_stored_after(&syncs_fail, "\0\0\0"));
+    cr_assert_not(is_stored_after(&writes_failed, "data"));
 }
 
 static void lose_a_layer(void *unused)
