@@ -45,11 +45,16 @@ static bool host_is_sound(const struct sandbox *sandbox)
            !descriptors_are_short() && host_can_write(sandbox);
 }
 
+/* A VMM chooses an error's code and text, but an errno is the nodelet's own. */
+static bool is_disk_error(const struct error *cause)
+{
+    int number = cause->system_errno;
+    return number == EIO || number == EUCLEAN || number == ENOSPC || number == EDQUOT;
+}
+
 void overdue_note_failure(struct sandbox *sandbox, const struct error *cause)
 {
-    /* A VMM chooses an error's code and text, but an errno is the nodelet's own. */
-    if (sandbox->machine->backend->shares_kernel || cause->system_errno == EIO ||
-        !host_is_sound(sandbox))
+    if (sandbox->machine->backend->shares_kernel || is_disk_error(cause) || !host_is_sound(sandbox))
         sandbox->unsaved_since = 0;
     sandbox->unsaved_until = clock_monotonic_ms();
 }

@@ -54,8 +54,11 @@ HANDLER(serve_kill)
 HANDLER(serve_pause)
 {
     const Cube__NodePauseRequest *pause = request;
+    /* A pause must not outwait its caller, who may then move the deadline. */
+    const struct sandbox *busy = sandbox_peek(pause->sandbox_id);
+    if (pause->overdue && busy && busy->moving)
+        return error_set(err, ERROR_UNAVAILABLE, "sandbox %s is still being saved", busy->id);
     auto_release struct sandbox *sandbox = sandbox_hold(pause->sandbox_id, err);
-    /* Its deadline may have moved since the scheduler gave up. */
     if (sandbox && rpc_time_left(call) == 0)
         return error_set(err, ERROR_TIMEOUT, "sandbox %s was busy for too long", sandbox->id);
     return sandbox && lifecycle_pause(sandbox, pause, err) && reply_with_sandbox(call, sandbox);
