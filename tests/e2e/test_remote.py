@@ -23,8 +23,10 @@ class Terminal:
         self.master, self.slave = os.openpty()
         self.resize(30, 100)
         self.seen = b""
+        # Under nohup it would inherit an ignored SIGHUP, and rightly keep to that.
+        session = ["env", "--default-signal", "setsid", "--ctty"]
         self.process = subprocess.Popen(
-            ["setsid", "--ctty", cluster.bin / "cubectl", "shell", *arguments],
+            [*session, cluster.bin / "cubectl", "shell", *arguments],
             env=cluster.env,
             **dict.fromkeys(("stdin", "stdout", "stderr"), self.slave),
         )
