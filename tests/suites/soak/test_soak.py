@@ -17,7 +17,9 @@ SANDBOXES = int(os.environ.get("CUBE_SOAK_SANDBOXES", 50_000))
 CLIENTS, READINGS = 8, 10
 # Over 25,000 sandboxes this is 21 bytes each, and malloc's smallest block has 32.
 GROWTH_KIB = 512
-# Daemons remember replies for a minute, so a machine that speeds up holds that much more.
+# Daemons remember replies for a minute, so their size follows the pace. It is held steady, and only
+# a machine that is too slow for it, and then speeds up, holds more.
+SANDBOXES_A_SECOND = 75
 KIB_FOR_ONE_MORE_A_SECOND = 60
 
 
@@ -113,7 +115,10 @@ def test_memory_and_descriptors_stay_level(new_cluster, capsys):
 
     def work(numbers):
         with Client(cluster) as client:
+            start = time.monotonic()
             for number in numbers:
+                due = start + number % step / SANDBOXES_A_SECOND
+                time.sleep(max(due - time.monotonic(), 0))
                 client.live(number)
 
     def read(measure):
