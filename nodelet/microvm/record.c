@@ -205,17 +205,35 @@ static bool measure(int fd, enum file_kind kind, const Cube__MicrovmFile *expect
     return true;
 }
 
+/* Linux tells once of pages that it failed to write in the background, and may have dropped them.
+ */
+static bool has_failed_writes(int fd)
+{
+    return sync_file_range(fd, 0, 0, SYNC_FILE_RANGE_WAIT_BEFORE) < 0 &&
+           (errno == EIO || errno == ENOSPC || errno == EDQUOT);
+}
+
+static bool give_up(Cube__MicrovmFile *file, struct error *err)
+{
+    file->lost = true;
+    error_format(err, ERROR_CORRUPT, "the host's disk has lost part of a layer");
+    if (err)
+        err->system_errno = EIO;
+    return false;
+}
+
 /* A VMM that can still write to a layer could change it under the sandboxes that come to share it.
  * That one is left with a file that nothing uses. */
-static bool take_from_writers(const char *folder, enum file_kind kind, uint64_t id,
+static bool take_from_writers(Cube__MicrovmFile *file, enum file_kind kind, const char *folder,
                               struct error *err)
 {
-    auto_close int fd = record_open(folder, kind, id, err);
+    auto_close int fd = record_open(folder, kind, file->id, err);
     if (fd < 0 || hold_has_no_writer(fd))
         return fd >= 0;
     char path[PATH_MAX];
     auto_free char *copy = xasprintf("%s/copy", folder);
-    if (files_copy(record_path(path, folder, kind, id), copy, NULL, err)) {
+    if (files_copy(record_path(path, folder, kind, file->id), copy, NULL, err) &&
+        (!has_failed_writes(fd) || give_up(file, err))) {
         hold_set_aside(folder, path);
         if (rename(copy, path) == 0)
             return true;
@@ -239,44 +257,22 @@ static bool write_again(const char *folder, enum file_kind kind, uint64_t id, st
     return count == 0 || error_from_errno(err, "write a snapshot's file again");
 }
 
-/* Linux tells once of pages that it failed to write in the background, and may have dropped them.
- */
-static bool has_failed_writes(int fd)
-{
-    return sync_file_range(fd, 0, 0, SYNC_FILE_RANGE_WAIT_BEFORE) < 0 &&
-           (errno == EIO || errno == ENOSPC || errno == EDQUOT);
-}
-
-static bool give_up(Cube__MicrovmFile *file, struct error *err)
-{
-    file->lost = true;
-    error_format(err, ERROR_CORRUPT, "the host's disk has lost part of a layer");
-    if (err)
-        err->system_errno = EIO;
-    return false;
-}
-
 bool record_store_file(Cube__MicrovmFile *file, enum file_kind kind, const char *folder,
                        struct error *err)
 {
     if (file->lost)
         return give_up(file, err);
     bool is_layer = kind != FILE_IMAGE, tried = file->checksum != 0;
-    if (is_layer && (!take_from_writers(folder, kind, file->id, err) ||
+    if (is_layer && (!take_from_writers(file, kind, folder, err) ||
                      (tried && !write_again(folder, kind, file->id, err))))
         return false;
     auto_close int fd = record_open(folder, kind, file->id, err);
     struct checked_file found;
-    if (fd < 0)
+    if (fd < 0 || !measure(fd, kind, file, &found, err))
         return false;
-    if (is_layer && !tried && has_failed_writes(fd))
-        return give_up(file, err);
-    /* The disk writes while we hash. */
-    (void)sync_file_range(fd, 0, 0, SYNC_FILE_RANGE_WRITE);
-    if (!measure(fd, kind, file, &found, err))
-        return false;
-    /* What a sync failed to write may have been dropped since, so the first checksum stands. */
-    if (tried && file->checksum != found.checksum)
+    /* What a sync failed to write may have been dropped since, so the first checksum stands. It is
+     * good only if no write had failed before it was complete. */
+    if (tried ? file->checksum != found.checksum : is_layer && has_failed_writes(fd))
         return give_up(file, err);
     file->checksum = found.checksum;
     if (is_layer && fdatasync(fd) < 0)

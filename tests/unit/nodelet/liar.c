@@ -249,6 +249,8 @@ Test(liar, a_failed_saves_disk_layer_is_reopened_before_a_merge_and_its_memory_i
 }
 
 static bool syncs_fail, writes_failed;
+/* A file whose pages Linux failed to write, or 0. */
+static ino_t failed_inode;
 
 /* These two are in place of the C library's. */
 int fdatasync(int fd)
@@ -259,8 +261,10 @@ int fdatasync(int fd)
 
 int sync_file_range(int fd, off64_t offset, off64_t count, unsigned flags)
 {
+    struct stat status;
+    bool failed = writes_failed || (fstat(fd, &status) == 0 && status.st_ino == failed_inode);
     errno = EIO;
-    return writes_failed ? -1 : (int)syscall(SYS_sync_file_range, fd, offset, count, flags);
+    return failed ? -1 : (int)syscall(SYS_sync_file_range, fd, offset, count, flags);
 }
 
 /* Fails to store a layer once, with `fault` set, and tries again when its file holds `later`. */
@@ -289,6 +293,18 @@ Test(liar, a_layer_whose_sync_failed_is_written_again_unless_pages_may_have_been
     cr_assert(is_stored_after(&syncs_fail, "data"), "%s", err.message);
     cr_assert_not(is_stored_after(&syncs_fail, "\0\0\0"));
     cr_assert_not(is_stored_after(&writes_failed, "data"));
+}
+
+Test(liar, a_layer_with_lost_pages_is_not_made_good_by_a_copy)
+{
+    auto_message Cube__MicrovmFile *layer = record_file_new(7);
+    char path[PATH_MAX];
+    auto_close int writer =
+        open(record_path(path, folder, FILE_DISK, layer->id), O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    struct stat status;
+    cr_assert(file_write_at(writer, "data", 4, 0) && fstat(writer, &status) == 0);
+    failed_inode = status.st_ino;
+    cr_assert(!record_store_file(layer, FILE_DISK, folder, &err) && layer->lost);
 }
 
 static void lose_a_layer(void *unused)
