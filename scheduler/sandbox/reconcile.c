@@ -68,13 +68,13 @@ static bool all_agree(const Cube__NodeReport *report)
 }
 
 /* A node tells of a death once, and the record may be busy then. */
-static void note_deaths(const Cube__NodeReport *report)
+static void note_deaths(const char *node, const Cube__NodeReport *report)
 {
     for (size_t i = 0; i < report->n_deaths; i++) {
-        struct record *record =
-            record_on_node(report->deaths[i]->sandbox_id, report->info->node_id);
+        struct record *record = record_on_node(report->deaths[i]->sandbox_id, node);
+        const char *reason = report->deaths[i]->reason;
         if (record && !record->reported_death)
-            record->reported_death = xstrdup(report->deaths[i]->reason);
+            record->reported_death = text_to_utf8(reason, strnlen(reason, ERROR_MESSAGE_MAX));
     }
 }
 
@@ -92,10 +92,8 @@ static bool adopt(struct record *record, const Cube__NodeSandbox *actual, struct
 
 static bool give_up(struct record *record, struct error *err)
 {
-    if (move_is_stored(record)) {
-        free(take_pointer(&record->reported_death));
+    if (move_is_stored(record))
         return move_release(record, err);
-    }
     const char *id = record->sandbox->spec->id;
     record_note_lost(record, record->reported_death ?: "its node no longer has it");
     log_warn("sandbox %s has ended: %s", id, record->lost_cause);
@@ -133,6 +131,7 @@ static void follow_node(const Cube__NodeReport *heartbeat)
     struct error err;
     if (node_call(node, &cube__node__descriptor, "Report", &empty, &report,
                   &(struct rpc_options){.read_only = true}, &err)) {
+        note_deaths(node, report);
         auto_index struct table actual = index_sandboxes(report);
         struct task_group group = {0};
         for (size_t i = 0; i < count; i++) {
@@ -214,7 +213,7 @@ static bool serve_heartbeat(struct rpc_call *call, const void *message, void *co
         return false;
     node_take_stock(report);
     meter_heard(report);
-    note_deaths(report);
+    note_deaths(report->info->node_id, report);
     if (!all_agree(report))
         follow_node(report);
     if (!node_is_held(report->info->node_id))

@@ -247,6 +247,7 @@ bool record_save_with(struct record *record, const Cube__Sandbox *next,
     if (!text_equal(record->sandbox->node, copy->node)) {
         table_remove(table_of_node(record->sandbox->node), copy->spec->id);
         table_put(table_of_node(copy->node), copy->spec->id, record);
+        free(take_pointer(&record->reported_death));
     }
     message_free(record->sandbox);
     record->sandbox = take_pointer(&copy);

@@ -9,6 +9,7 @@ from contextlib import closing
 import pytest
 from harness import Api, scaled, wait_until
 from harness.belongings import Belongings
+from harness.link import LocalLink
 
 
 @pytest.fixture(scope="module")
@@ -73,6 +74,27 @@ def test_usage_counts_running_time_alone_across_pauses_and_restarts(cluster, tea
     assert f"{whole['cpuSeconds']:.1f}" in cluster.ctl("usage", team.team).stdout.splitlines()[-1]
 
 
+def kill_processes(cluster, machine):
+    members = f"grep -ls 'cubicle-.*/{machine.name}$' /proc/[0-9]*/cgroup | cut -d/ -f3"
+    cluster.shell(f"kill -9 $({members})")
+
+
+@pytest.mark.on_host
+def test_the_cause_that_a_node_gives_for_a_death_is_cut_short(new_cluster):
+    cluster = new_cluster(CUBE_NODE_POOL="0")
+    api = Api(cluster)
+    wait_until(lambda: not list(cluster.home.glob("node/machines/*")))
+    box = api.create()
+    [machine] = cluster.home.glob("node/machines/*")
+    node = {1: "local", 2: f"ipc://{cluster.home}/run/nodelet.sock"}
+    with LocalLink(cluster.home / "run/scheduler.sock", 0) as link:
+        link.call("NodeRegistry/Heartbeat", {1: node, 4: {1: box, 2: "x" * 1_000_000}})
+    kill_processes(cluster, machine)
+    wait_until(lambda: api.state(box) is None)
+    [last] = api.call("GET", f"/events/sandboxes/{box}?limit=1")
+    assert last["eventData"]["lost"] == "x" * 1024
+
+
 @pytest.mark.on_host
 @pytest.mark.parametrize("witnessed", [True, pytest.param(False, marks=pytest.mark.slow)])
 def test_a_sandbox_that_died_while_the_scheduler_was_down_is_not_charged_after(
@@ -84,8 +106,7 @@ def test_a_sandbox_that_died_while_the_scheduler_was_down_is_not_charged_after(
     for program in ["scheduler"] if witnessed else ["scheduler", "nodelet"]:
         cluster.kill(program)
     earliest_end = time.time() - 0.002
-    members = f"grep -ls 'cubicle-.*/{machine.name}$' /proc/[0-9]*/cgroup | cut -d/ -f3"
-    cluster.shell(f"kill -9 $({members})")
+    kill_processes(cluster, machine)
     if witnessed:
         wait_until(lambda: f"sandbox {box} died" in cluster.log("nodelet"))
     latest_end = time.time() + 0.002
