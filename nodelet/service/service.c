@@ -54,7 +54,7 @@ HANDLER(serve_kill)
 HANDLER(serve_pause)
 {
     const Cube__NodePauseRequest *pause = request;
-    /* A pause must not outwait its caller, who may then move the deadline. */
+    /* A pause must not begin once its caller has gone, who may then move the deadline. */
     const struct sandbox *busy = sandbox_peek(pause->sandbox_id);
     if (pause->overdue && busy && busy->moving)
         return error_set(err, ERROR_UNAVAILABLE, "sandbox %s is still being saved", busy->id);

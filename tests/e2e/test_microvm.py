@@ -7,7 +7,7 @@ from contextlib import ExitStack
 import httpx
 import pytest
 from e2b import Sandbox
-from harness import scaled, wait_until
+from harness import Api, scaled, wait_until
 from harness.keeper import Keeper
 from harness.link import encode
 from harness.serving import start_server
@@ -110,14 +110,14 @@ def test_a_copy_has_its_own_name_and_commands_have_every_cpu(create):
     assert run(box, look).split() == [box.sandbox_id, box.sandbox_id, "1", "2"]
 
 
-def machine_of(cluster, box):
-    return cluster.log("nodelet").rpartition(f"{box.sandbox_id} runs on machine ")[2][:12]
+def machine_of(cluster, sandbox_id):
+    return cluster.log("nodelet").rpartition(f"{sandbox_id} runs on machine ")[2][:12]
 
 
 @pytest.mark.lab
 def test_a_vmms_group_has_room_for_its_page_tables_and_its_block_map(cluster, create):
     box = create()
-    machine = machine_of(cluster, box)
+    machine = machine_of(cluster, box.sandbox_id)
     info = cluster.api("GET", f"/sandboxes/{box.sandbox_id}").json()
     files = rf"-regex '.*/{machine}/memory.\(max\|limit_in_bytes\)'"
     limit = cluster.shell(f"find /sys/fs/cgroup {files} -exec cat {{}} +")
@@ -125,21 +125,46 @@ def test_a_vmms_group_has_room_for_its_page_tables_and_its_block_map(cluster, cr
     assert int(limit) == ((memory + 128) << 20) + 8192 * (memory + disk)
 
 
+def hold_files(cluster, sandbox_id):
+    """As a VMM that was taken over could. Returns the holders' process ids."""
+    hold = "for n in 1 2 3 4 5 6 7 8; do sleep 3600 >disk-000000000000000$n 2>&1 & echo $!; done"
+    holders = cluster.shell(
+        f"cd $CUBE_HOME/node/machines/{machine_of(cluster, sandbox_id)}; {hold}"
+    )
+    return " ".join(holders.split())
+
+
 @pytest.mark.slow
 def test_a_machine_whose_files_are_held_is_saved_once_they_are_let_go(cluster, create):
     box = create()
     run(box, "echo kept >/root/mark")
-    hold = "for n in 1 2 3 4 5 6 7 8; do sleep 3600 >disk-000000000000000$n 2>&1 & echo $!; done"
-    holders = cluster.shell(f"cd $CUBE_HOME/node/machines/{machine_of(cluster, box)}; {hold}")
+    holders = hold_files(cluster, box.sandbox_id)
 
     def pause():
         return cluster.api("POST", f"/sandboxes/{box.sandbox_id}/pause", json={"memory": False})
 
     refusal = pause()
-    cluster.shell(f"kill {' '.join(holders.split())}")
+    cluster.shell(f"kill {holders}")
     assert "keeps files" in refusal.text
     wait_until(lambda: pause().is_success)
     assert run(box.connect(request_timeout=scaled(120)), "cat /root/mark") == "kept\n"
+
+
+@pytest.mark.slow
+def test_a_machine_that_cannot_be_paused_at_its_deadline_is_killed_in_the_end(new_cluster):
+    cluster = new_cluster(CUBE_NODE_POOL=0, CUBE_NODE_OVERDUE_SECONDS=scaled(2))
+    api = Api(cluster)
+    stubborn, willing = (api.create(autoPause=True) for _ in range(2))
+    holders = hold_files(cluster, stubborn)
+    try:
+        for box in stubborn, willing:
+            api.call("POST", f"/sandboxes/{box}/timeout", {"timeout": 1})
+        wait_until(lambda: api.state(stubborn) is None, "its end")
+    finally:
+        cluster.shell(f"kill {holders}")
+    assert "keeps files" in cluster.log("scheduler")
+    assert "could not be paused" in str(api.call("GET", f"/events/sandboxes/{stubborn}"))
+    assert api.state(willing) == "paused"
 
 
 @pytest.mark.slow
@@ -189,7 +214,7 @@ def test_memory_that_a_guest_frees_goes_back_to_the_host_and_the_rest_stays_whol
 def test_a_vmm_gives_up_what_it_seals_and_a_silent_one_holds_up_nobody(cluster, create):
     box = create()
     run(box, "echo kept >/root/mark; sync")
-    machine = cluster.log("nodelet").rpartition(f"{box.sandbox_id} runs on machine ")[2][:12]
+    machine = machine_of(cluster, box.sandbox_id)
     pid = cluster.shell(
         f"for p in $(pidof cube-vmm); do ! grep -qs {machine} /proc/$p/cgroup || echo $p; done"
     ).strip()
@@ -238,6 +263,6 @@ sync.recv(1)
 def test_a_freeze_that_the_host_has_given_up_does_not_come_late(cluster, create):
     box = create()
     run(box, "head -c 32M /dev/zero >/root/unwritten")
-    channel = f"$CUBE_HOME/node/machines/{machine_of(cluster, box)}"
+    channel = f"$CUBE_HOME/node/machines/{machine_of(cluster, box.sandbox_id)}"
     cluster.shell(f"cd {channel}; python3 -c {shlex.quote(GIVE_UP_A_FREEZE)} channel.sock")
     assert run(box, "echo written >/root/mark; cat /root/mark") == "written\n"
