@@ -63,6 +63,7 @@ CREATE, KILL, PAUSE, RESUME = call("create"), call("kill", seen=True), call("pau
 START = call("start process", seen="local", tag="p")
 SNAPSHOT, KEY = call("snapshot", "saved", sandbox="box"), call("make key", "key")
 COPY = call("create", "copy", snapshot="saved")
+FORK, ROLL_BACK = call("fork", "child", sandbox="box"), call("roll back", to="saved")
 LOST, BACK, RESTARTED = ("lost", "box"), ("came back", "box"), ("restarted", "box")
 
 
@@ -120,6 +121,13 @@ VIOLATIONS = {
         ("came back", "saved"),
         [CREATE, SNAPSHOT, call("delete snapshot", "saved", seen=True), COPY],
     ),
+    "a fork is not listed": (("lost", "child"), [CREATE, FORK, listed("box")]),
+    "a fork lacks a file": (("lost", "child"), [CREATE, write("a"), FORK, read(None, "child")]),
+    "a rollback is undone": (LOST, [CREATE, SNAPSHOT, write("a"), ROLL_BACK, read("a")]),
+    "a refused rollback works": (
+        LOST,
+        [CREATE, SNAPSHOT, write("a"), call("roll back", outcome=REFUSED, to="saved"), read(None)],
+    ),
     "a key stops working": (("lost", "key"), [KEY, call("use key", "key", seen=False)]),
     "a revoked key works": (
         ("came back", "key"),
@@ -167,6 +175,10 @@ SOUND = {
         unsure("pause"),
         listed("box", state="paused"),
         listed("box"),
+    ],
+    "an unknown rollback lands late": [
+        *(CREATE, SNAPSHOT, unsure("roll back", to="saved"), START, write("a")),
+        *(read("a"), read(None), processes()),
     ],
     "a deadline passes": [CREATE, call("expire"), checkpoint(), listed()],
     "the target dies": [CREATE, fault("kill sandbox", "box"), listed()],

@@ -8,6 +8,7 @@ from .history import (
     ACKNOWLEDGED,
     HUNG_SECONDS,
     LIFETIME_SECONDS,
+    PATHS,
     REFUSED,
     RESERVING,
     SILENT_SECONDS,
@@ -76,10 +77,13 @@ class _Register:
         self.possible, self.pending = set(possible), set()
 
     def write(self, value, outcome):
+        self.write_any({value}, outcome)
+
+    def write_any(self, values, outcome):
         if outcome == ACKNOWLEDGED:
-            self.possible = {value}
+            self.possible = set(values)
         elif outcome == UNKNOWN:
-            self.pending.add(value)
+            self.pending |= values
 
     def values(self):
         return self.possible | self.pending
@@ -163,11 +167,23 @@ class _Replay:
         return thing
 
     def _create(self, op, _):
-        thing = self._make(op, "sandbox", op.given.get("snapshot"))
+        thing = self._make(op, "sandbox", op.given.get("snapshot") or op.given.get("sandbox"))
         thing.auto_pause = op.given.get("auto_pause", False)
         thing.deadline = op.began + LIFETIME_SECONDS
         if op.outcome == ACKNOWLEDGED and op.given.get("snapshot"):
             self._see_exists(op.given["snapshot"], True)
+
+    _fork = _create
+
+    def _roll_back(self, op, thing):
+        for path in PATHS:
+            saved = self.things[op.given["to"]].files[path]
+            thing.files[path].write_any(saved.values(), op.outcome)
+        self._end_processes(op, thing)
+
+    def _end_processes(self, op, thing):
+        thing.processes = {}
+        thing.may_restart |= op.outcome == UNKNOWN
 
     def _snapshot(self, op, _):
         self._make(op, "snapshot", op.given["sandbox"])
@@ -196,8 +212,7 @@ class _Replay:
             thing.state.write("running", UNKNOWN)
         thing.state.write("paused", op.outcome)
         if op.given.get("files_only"):
-            unsure = thing.may_restart or op.outcome == UNKNOWN
-            thing.processes, thing.may_restart = {}, unsure
+            self._end_processes(op, thing)
 
     def _resume(self, op, thing):
         if "paused" in thing.state.values():

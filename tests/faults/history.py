@@ -17,6 +17,8 @@ SILENT_SECONDS = 6
 HUNG_SECONDS = 50
 # The machine with `reserve_disks`. The other's containers can be damaged by a full disk.
 RESERVING = "joined"
+# The files that clients write.
+PATHS = ["/tmp/a", "/root/b", "/deep/er/c"]
 
 
 @dataclass

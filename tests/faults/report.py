@@ -44,7 +44,8 @@ def _clock(at):
 def _story(history, violation):
     """The calls on its subject, the faults since shortly before the last of them, and its ids."""
     name = violation.subject
-    ids = {op.subject: op.seen for op in history.operations if op.kind == "create" and op.seen}
+    made = [op for op in history.operations if op.kind in ("create", "fork") and op.seen]
+    ids = {op.subject: op.seen for op in made}
     name = next((known for known, id in ids.items() if id in name or id in violation.detail), name)
     calls = [op for op in history.operations if name in (op.subject, *op.given.values())]
     calls = [op for op in calls if op.began <= violation.at]

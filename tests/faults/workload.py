@@ -15,11 +15,10 @@ import httpx
 from e2b import Sandbox
 from harness import scaled
 
-from .history import ACKNOWLEDGED, LIFETIME_SECONDS, REFUSED, RESERVING, Operation
+from .history import ACKNOWLEDGED, LIFETIME_SECONDS, PATHS, REFUSED, RESERVING, UNKNOWN, Operation
 from .site import TEMPLATE
 
 SANDBOXES_EACH, SNAPSHOTS_EACH, KEYS_EACH = 3, 2, 2
-PATHS = ["/tmp/a", "/root/b", "/deep/er/c"]
 FILE_SIZES = [10, 3000, 70_000]
 THINKING_SECONDS = 0.08
 DAMAGE = re.compile("did not reach the host's disk|Read-only file|Bad message|needs cleaning")
@@ -64,6 +63,8 @@ class Box:
     expiring: bool = False
     doomed: bool = False
     damaged: bool = False
+    # The names of the snapshots that it took or started from.
+    history: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -86,6 +87,8 @@ class Client:
         self._options = machine.urls | {"api_key": self.key, "retries": 0}
         self._options["request_timeout"] = scaled(60)
         self.boxes, self.snapshots, self.keys, self._revoked = {}, {}, {}, []
+        # A fork has its parent's metadata, so only its id tells it apart.
+        self._names, self._metadata_names, self._unanswered_forks = {}, {}, []
         self.last = None
 
     def work(self, stop):
@@ -128,6 +131,8 @@ class Client:
             (3, self.pause),
             (1, self.pause, True),
             (2 * (len(self.snapshots) < SNAPSHOTS_EACH), self.snapshot),
+            (3 * (len(self.boxes) < SANDBOXES_EACH), self.fork),
+            *((1.5, self.roll_back, name) for name in box.history if name in self.snapshots),
             (1, self.set_timeout),
             (0.4, self.expire),
             (0.8, self.retire),
@@ -170,13 +175,50 @@ class Client:
                 network={"deny_out": ["203.0.113.99"]},
                 **self._options,
             )
-            self.boxes[name] = Box(name, handle.sandbox_id, handle, auto_pause)
-            return handle.sandbox_id
+            return self._adopt(name, handle, auto_pause, [snapshot.name] if snapshot else [])
 
         self._call(
             "create", name, create, snapshot=snapshot and snapshot.name, auto_pause=auto_pause
         )
         return self.boxes.get(name)
+
+    def _adopt(self, name, handle, auto_pause, history):
+        self.boxes[name] = Box(name, handle.sandbox_id, handle, auto_pause, history=history)
+        self._names[handle.sandbox_id] = name
+        return handle.sandbox_id
+
+    def fork(self, box):
+        name = self._new_name("fork")
+        self._metadata_names[name] = self._metadata_names.get(box.name, box.name)
+
+        def fork():
+            [child] = box.handle.fork(timeout=LIFETIME_SECONDS, count=1)
+            if isinstance(child, Exception):
+                raise child
+            return self._adopt(name, child, box.auto_pause, [])
+
+        if not self._call("fork", name, fork, sandbox=box.name, auto_pause=box.auto_pause):
+            box.state = None
+        if self.last.outcome == UNKNOWN:
+            self._unanswered_forks.append(name)
+
+    def _name_of(self, listed):
+        """An unknown one came of a call with no answer. Old calls can no longer have an effect."""
+        if listed.sandbox_id not in self._names:
+            name = listed.metadata["name"]
+            if forks := [n for n in self._unanswered_forks if self._metadata_names[n] == name]:
+                self._unanswered_forks.remove(name := forks[-1])
+            self._names[listed.sandbox_id] = name
+        return self._names[listed.sandbox_id]
+
+    def roll_back(self, box, name):
+        def roll_back():
+            body = {"snapshotID": self.snapshots[name].id}
+            self._api("POST", f"/sandboxes/{box.id}/rollback", json=body).raise_for_status()
+
+        box.has_process = False
+        if not self._call("roll back", box.name, roll_back, to=name):
+            box.state = None
 
     def kill(self, box):
         box.doomed = True
@@ -308,7 +350,7 @@ class Client:
             found = Sandbox.list(**self._options).next_items()
             known, self.boxes = self.boxes, {}
             for one in found:
-                name = one.metadata["name"]
+                name = self._name_of(one)
                 box = self.boxes[name] = known.get(name) or Box(name, one.sandbox_id, doomed=True)
                 box.id = one.sandbox_id
                 # One that is about to pause by itself needs a resume, which puts that off.
@@ -316,7 +358,7 @@ class Client:
                 box.state = None if soon and one.state == "running" else one.state.value
             return [
                 {
-                    "name": one.metadata["name"],
+                    "name": self._name_of(one),
                     "state": one.state.value,
                     "deadline": one.end_at.timestamp(),
                 }
@@ -328,6 +370,7 @@ class Client:
     def snapshot(self, box):
         def take():
             self.snapshots[name] = Saved(name, box.handle.create_snapshot(name).snapshot_id)
+            box.history.append(name)
             return self.snapshots[name].id
 
         name = self._new_name("snapshot")
