@@ -8,6 +8,10 @@
 #include "common/base/random.h"
 #include "common/base/text.h"
 
+enum {
+    BUCKETS_MIN = 16
+};
+
 static uint8_t secret[XXH3_SECRET_SIZE_MIN];
 
 static void make_secret(void)
@@ -31,9 +35,11 @@ static struct table_entry **find(const struct table *table, const char *key, uin
     return link;
 }
 
-static void grow(struct table *table)
+static void resize(struct table *table)
 {
-    size_t count = table->bucket_count ? table->bucket_count * 2 : 16;
+    size_t count = BUCKETS_MIN;
+    while (count < 2 * table->count)
+        count *= 2;
     struct table_entry **buckets = xcalloc(count, sizeof(struct table_entry *));
     for (size_t i = 0; i < table->bucket_count; i++) {
         for (struct table_entry *entry = table->buckets[i], *next; entry; entry = next) {
@@ -55,8 +61,10 @@ void *table_get(const struct table *table, const char *key)
 
 void *table_put(struct table *table, const char *key, void *value)
 {
-    if (table->count >= table->bucket_count)
-        grow(table);
+    /* It shrinks here, since a removal may come during a visit. */
+    if (table->count >= table->bucket_count ||
+        MAX(table->count, BUCKETS_MIN) * 4 < table->bucket_count)
+        resize(table);
     uint64_t hash = hash_of(key);
     struct table_entry **link = find(table, key, hash);
     if (!*link) {
@@ -81,7 +89,8 @@ void *table_remove(struct table *table, const char *key)
     void *value = entry->value;
     *link = entry->next;
     free(entry);
-    table->count--;
+    if (--table->count == 0 && table->bucket_count > BUCKETS_MIN)
+        table_clear(table, NULL);
     return value;
 }
 

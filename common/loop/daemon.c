@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <linux/capability.h>
+#include <malloc.h>
 #include <signal.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -21,6 +22,10 @@
 #include "common/loop/loop.h"
 #include "common/loop/stream.h"
 #include "common/loop/task.h"
+
+enum {
+    SHRINK_MS = 30000
+};
 
 static struct {
     const struct daemon *daemon;
@@ -83,6 +88,17 @@ static void stop(void *unused)
     if (self.daemon->stop)
         self.daemon->stop();
     loop_stop();
+}
+
+/* Or a daemon would stay as large as it was at its busiest: free() returns only a heap's end. */
+static void shrink(void *unused)
+{
+    (void)unused;
+    for (;;) {
+        task_sleep(SHRINK_MS);
+        fiber_free_spares();
+        malloc_trim(0);
+    }
 }
 
 static void on_signal(int number, short events, void *unused)
@@ -199,6 +215,8 @@ int daemon_main(const struct daemon *daemon, int argc, char **argv)
         return helping ? 0 : 2;
     }
 
+    /* malloc_trim leaves the end of every heap but the first, and threads would each get one. */
+    mallopt(M_ARENA_MAX, 1);
     log_init(daemon->name);
     /* It is not for our children: an OCI runtime would hand it to the sandbox. */
     const char *notify_socket = getenv("NOTIFY_SOCKET");
@@ -214,6 +232,7 @@ int daemon_main(const struct daemon *daemon, int argc, char **argv)
     } else if (serving) {
         prepare_process();
         task_start(start, NULL);
+        task_start(shrink, NULL);
         loop_run();
     }
     return self.status;

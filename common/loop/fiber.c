@@ -109,18 +109,27 @@ struct fiber *fiber_new(void (*function)(void *), void *argument)
     return fiber;
 }
 
+static void unmap_stack(char *stack)
+{
+    __lsan_unregister_root_region(stack, STACK_SIZE);
+    munmap(stack - GUARD_SIZE, GUARD_SIZE + STACK_SIZE);
+}
+
 static void release(struct fiber *fiber)
 {
-    char *stack = fiber->stack;
     live_count--;
     __asan_unpoison_memory_region(fiber->stack_pointer,
                                   (size_t)((char *)fiber - (char *)fiber->stack_pointer));
-    if (spare_count < SPARE_FIBERS_MAX) {
+    if (spare_count < SPARE_FIBERS_MAX)
         spare[spare_count++] = fiber;
-        return;
-    }
-    __lsan_unregister_root_region(stack, STACK_SIZE);
-    munmap(stack - GUARD_SIZE, GUARD_SIZE + STACK_SIZE);
+    else
+        unmap_stack(fiber->stack);
+}
+
+void fiber_free_spares(void)
+{
+    while (spare_count)
+        unmap_stack(spare[--spare_count]->stack);
 }
 
 bool fiber_resume(struct fiber *fiber)

@@ -1,5 +1,6 @@
 #include "common/metrics/host.h"
 
+#include <malloc.h>
 #include <openssl/err.h>
 #include <openssl/pem.h>
 #include <string.h>
@@ -17,6 +18,7 @@ METRIC(build, GAUGE, "cube_build_info", "Always 1.", "program", "version");
 METRIC(started, GAUGE, "process_start_time_seconds", "When the daemon started.");
 METRIC(cpu, COUNTER, "process_cpu_seconds_total", "Its user and system time.");
 METRIC(resident, GAUGE, "process_resident_memory_bytes", "Its resident memory.");
+METRIC(allocated, GAUGE, "cube_allocated_bytes", "What it has allocated and not freed.");
 METRIC(open_fds, GAUGE, "process_open_fds", "Its open descriptors.");
 METRIC(max_fds, GAUGE, "process_max_fds", "How many it may have.");
 METRIC(disk_free, GAUGE, "cube_disk_free_bytes", "Room left where the daemon keeps its data.");
@@ -51,6 +53,8 @@ static void collect_process(void)
     const char *second = pages ? strchr(pages, ' ') : NULL;
     if (second)
         metric_add(&resident, strtod(second, NULL) * getpagesize(), NULL);
+    struct mallinfo2 heap = mallinfo2();
+    metric_add(&allocated, (double)(heap.uordblks + heap.hblkhd), NULL);
     collect_descriptors();
 }
 

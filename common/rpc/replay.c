@@ -9,6 +9,7 @@
 
 enum {
     REMEMBER_MS = 60000,
+    SWEEP_MS = 5000,
     ENTRY_OVERHEAD = 256
 };
 
@@ -47,6 +48,17 @@ static void forget_old(struct replay_cache *cache)
     }
 }
 
+/* For when no more calls come. */
+static void sweep(void *argument)
+{
+    struct replay_cache *cache = argument;
+    while (!STAILQ_EMPTY(&cache->by_age)) {
+        task_sleep(SWEEP_MS);
+        forget_old(cache);
+    }
+    cache->sweeping = false;
+}
+
 Cube__RpcReply *replay_find(struct replay_cache *cache, const char *key)
 {
     forget_old(cache);
@@ -80,4 +92,7 @@ void replay_record(struct replay_cache *cache, const char *key, const Cube__RpcR
     if (STAILQ_EMPTY(&cache->by_age))
         STAILQ_INIT(&cache->by_age);
     STAILQ_INSERT_TAIL(&cache->by_age, replay, by_age);
+    if (!cache->sweeping)
+        task_start(sweep, cache);
+    cache->sweeping = true;
 }

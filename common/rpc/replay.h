@@ -1,6 +1,7 @@
 /* The replies to recent calls, so that a request which arrives twice runs once. */
 #pragma once
 
+#include <stdbool.h>
 #include <sys/queue.h>
 
 #include "common/base/table.h"
@@ -8,11 +9,12 @@
 
 struct replay;
 
-/* Zeroed is empty. */
+/* Zeroed is empty. It must last as long as the loop. */
 struct replay_cache {
     struct table by_key;
     STAILQ_HEAD(, replay) by_age;
     size_t bytes;
+    bool sweeping;
 };
 
 /* If a call with this key has run, returns a copy of its reply, after waiting for it if need be.

@@ -7,9 +7,7 @@
 #include "common/loop/task.h"
 
 enum {
-    POLL_MS = 1000,
-    /* Ended sandboxes are not announced. When about half are such, all are fetched afresh. */
-    SLACK = 1024
+    POLL_MS = 1000
 };
 
 static struct table routes;
@@ -73,7 +71,8 @@ static void follow(void *unused)
             filled = true;
         }
         as_of = asked_at;
-        if (routes.count > 2 * changes->total + SLACK)
+        /* Ended sandboxes are not announced. When over half are such, all are fetched afresh. */
+        if (routes.count > 2 * changes->total)
             *run = '\0';
         task_sleep(POLL_MS);
     }

@@ -3,23 +3,12 @@
 import httpx
 import pytest
 from harness import Api, scaled, wait_until
+from harness.metrics import TOKEN, samples, scrape
+from harness.usage import status_bytes
 
 pytestmark = pytest.mark.on_host
 
-TOKEN = "a-token-of-some-length"
 API, PROXY, SCHEDULER, NODELET, VSWITCH = range(9570, 9575)
-
-
-def scrape(port, token=TOKEN):
-    headers = {"Authorization": f"Bearer {token}"}
-    return httpx.get(
-        f"http://127.0.0.1:{port}/metrics", headers=headers, trust_env=False, verify=False
-    )
-
-
-def samples(port):
-    lines = [line.rpartition(" ") for line in scrape(port).text.splitlines() if line[0] != "#"]
-    return {name: float(value) for name, _, value in lines}
 
 
 def test_every_daemon_serves_true_numbers_to_the_holder_of_the_token_alone(new_cluster):
@@ -85,3 +74,28 @@ def test_the_proxy_forgets_old_routes_and_still_serves_them_with_no_scheduler(ne
         cluster.kill("scheduler")
         assert answers(running) and not answers(ended)
     cluster.up()
+
+
+@pytest.mark.slow
+def test_the_scheduler_gives_back_the_memory_of_a_burst(new_cluster, pytestconfig):
+    if pytestconfig.option.sanitize:
+        pytest.skip("ASan has an allocator of its own")
+    cluster = new_cluster(CUBE_NODE_POOL="0", CUBE_METRICS_LISTEN=f"127.0.0.1:{API + 20}")
+    api = Api(cluster)
+
+    def allocated():
+        return samples(SCHEDULER + 20)["cube_allocated_bytes"]
+
+    def resident():
+        return status_bytes(cluster.pid("scheduler"), "RssAnon")
+
+    before = allocated(), resident()
+    boxes = [api.create(metadata={"text": "x" * 60_000}, memoryMB=128) for _ in range(100)]
+    # Each is held as a record, and as a reply that may be asked for again.
+    assert allocated() - before[0] > 12e6 and resident() - before[1] > 12e6
+    # The last one stays, so the heap cannot simply be cut short.
+    for box in boxes[:-1]:
+        api.call("DELETE", f"/sandboxes/{box}")
+    # SQLite keeps 2 MiB of pages.
+    wait_until(lambda: allocated() - before[0] < 4e6, "the replies to go", timeout=90, interval=1)
+    wait_until(lambda: resident() - before[1] < 5e6, "the heap to shrink", interval=1)

@@ -75,6 +75,26 @@ Test(table, behaves_as_an_array_would)
     table_clear(&table, NULL);
 }
 
+Test(table, shrinks_once_it_has_been_emptied_in_a_visit)
+{
+    for (size_t kept = 0; kept < 2; kept++) {
+        struct table table = {0};
+        for (int i = 0; i < 5000; i++) {
+            char *key = xasprintf("%d", i);
+            table_put(&table, key, key);
+        }
+        char *key;
+        table_foreach (key, &table)
+            if (table.count > kept)
+                free(table_remove(&table, key));
+        if (kept)
+            table_put(&table, "new", xstrdup("new"));
+        cr_assert_eq(table.count, 2 * kept);
+        cr_assert_eq(table.bucket_count, 16 * kept);
+        table_clear(&table, free);
+    }
+}
+
 Test(file, removes_a_tree_deeper_than_a_path_and_follows_no_link)
 {
     char top[] = "/tmp/tree-XXXXXX";
