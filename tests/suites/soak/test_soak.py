@@ -5,22 +5,32 @@ import http.client
 import json
 import os
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
+from statistics import median_low
 
 import pytest
 from harness import PROGRAMS, wait_until
 from harness.envd import envelope
+from harness.metrics import SOURCES, samples
 from harness.usage import descriptors, status_bytes
+
+pytestmark = pytest.mark.on_host
 
 SANDBOXES = int(os.environ.get("CUBE_SOAK_SANDBOXES", 50_000))
 CLIENTS, READINGS = 8, 10
+STEP = SANDBOXES // READINGS
 # Over 25,000 sandboxes this is 21 bytes each, and malloc's smallest block has 32.
 GROWTH_KIB = 512
 # Daemons remember replies for a minute, so their size follows the pace. It is held steady, and only
 # a machine that is too slow for it, and then speeds up, holds more.
 SANDBOXES_A_SECOND = 75
 KIB_FOR_ONE_MORE_A_SECOND = 60
+# A minute for the replies to be forgotten, and one for the next call, which shrinks their table.
+REST_SECONDS = 130
+# Of what is allocated at rest. Over 45,000 sandboxes this is under 2 bytes each.
+LEAK_KIB = 64
+METRICS_PORT = 9570
 
 
 class Client(contextlib.ExitStack):
@@ -107,37 +117,57 @@ def rise(readings):
     return max(readings[READINGS // 2 :]) - max(readings[: READINGS // 2])
 
 
-@pytest.mark.timeout(6 * 3600)
-@pytest.mark.on_host
-def test_memory_and_descriptors_stay_level(new_cluster, capsys):
-    cluster = new_cluster(CUBE_NODE_POOL=0)
-    processes = _lasting_processes(cluster)
+def churn(cluster, numbers, each_second=lambda: None):
+    """Takes those sandboxes through their lives, and returns how many that was a second."""
 
-    def work(numbers):
+    def work(share):
         with Client(cluster) as client:
-            start = time.monotonic()
-            for number in numbers:
-                due = start + number % step / SANDBOXES_A_SECOND
+            for number in share:
+                due = began + (number - numbers[0]) / SANDBOXES_A_SECOND
                 time.sleep(max(due - time.monotonic(), 0))
                 client.live(number)
+
+    began = time.monotonic()
+    with ThreadPoolExecutor(CLIENTS) as clients:
+        jobs = [clients.submit(work, numbers[first::CLIENTS]) for first in range(CLIENTS)]
+        each_second()
+        while wait(jobs, timeout=1).not_done:
+            each_second()
+    rate = len(numbers) / (time.monotonic() - began)
+    for job in jobs:
+        job.result()
+    wait_until(lambda: not os.listdir(cluster.home / "node/machines"), "every machine to go")
+    return rate
+
+
+@pytest.fixture
+def show(capsys):
+    def show(what, values):
+        with capsys.disabled():
+            print(f"\n{what}:", ", ".join(f"{name} {n}" for name, n in values.items()), end="")
+
+    return show
+
+
+@pytest.mark.timeout(6 * 3600)
+def test_memory_and_descriptors_stay_level(new_cluster, show):
+    cluster = new_cluster(CUBE_NODE_POOL=0)
+    processes = _lasting_processes(cluster)
+    sizes, counts, rates, seen = [], [], [], []
 
     def read(measure):
         return {name: measure(pid) for name, pid in processes.items()}
 
-    began, step = time.monotonic(), SANDBOXES // READINGS
-    sizes, counts, rates = [], [], []
-    for done in range(step, SANDBOXES + 1, step):
-        shares = [range(done - step + first, done, CLIENTS) for first in range(CLIENTS)]
-        step_began = time.monotonic()
-        with ThreadPoolExecutor(CLIENTS) as clients:
-            list(clients.map(work, shares))
-        rates.append(step / (time.monotonic() - step_began))
-        wait_until(lambda: not os.listdir(cluster.home / "node/machines"), "every machine to go")
-        sizes.append(read(memory_kib))
+    for done in range(STEP, SANDBOXES + 1, STEP):
+        seen.clear()
+        rates.append(
+            churn(cluster, range(done - STEP, done), lambda: seen.append(read(memory_kib)))
+        )
+        # Medians, since a daemon shrinks twice a minute.
+        sizes.append({name: median_low(size[name] for size in seen) for name in processes})
         counts.append(read(descriptor_count))
-        each = (f"{name} {sizes[-1][name]} KiB {counts[-1][name]} fds" for name in processes)
-        with capsys.disabled():
-            print(f"\n{done} in {time.monotonic() - began:.0f} s:", ", ".join(each), end="")
+        show(f"{done} at {rates[-1]:.0f} a second, KiB", sizes[-1])
+        show("  descriptors", counts[-1])
 
     def more_descriptors():
         return {name: n for name, n in read(descriptor_count).items() if n > counts[0][name]}
@@ -151,3 +181,25 @@ def test_memory_and_descriptors_stay_level(new_cluster, capsys):
     growth = {name: rise([size[name] for size in sizes]) for name in processes}
     allowed = GROWTH_KIB + KIB_FOR_ONE_MORE_A_SECOND * max(rise(rates), 0)
     assert max(growth.values()) <= allowed, growth
+
+
+@pytest.mark.timeout(6 * 3600)
+def test_what_is_allocated_is_freed(new_cluster, show):
+    cluster = new_cluster(
+        CUBE_NODE_POOL=0,
+        CUBE_METRICS_LISTEN=f"127.0.0.1:{METRICS_PORT}",
+        # Each thread would keep up to 230 KiB of freed blocks, which count as allocated.
+        GLIBC_TUNABLES="glibc.malloc.tcache_count=0",
+    )
+
+    def allocated_after(numbers):
+        churn(cluster, numbers)
+        time.sleep(REST_SECONDS)
+        ports = enumerate(SOURCES, METRICS_PORT)
+        sizes = {name: int(samples(port)["cube_allocated_bytes"]) >> 10 for port, name in ports}
+        show(f"{numbers.stop}, KiB allocated", sizes)
+        assert all(sizes.values()), "the daemons do not use the C library's allocator"
+        return sizes
+
+    first, last = allocated_after(range(STEP)), allocated_after(range(STEP, SANDBOXES))
+    assert max(last[name] - first[name] for name in SOURCES) <= LEAK_KIB
