@@ -96,7 +96,9 @@ def test_a_command_that_runs_out_of_memory_says_so_and_no_other_does(sandbox, by
     [
         """exec perl -e '$SIG{CHLD} = sub { exit 3 }; close STDOUT; close STDERR;
             for (1 .. 700) { fork or $held = "x" x ($size = 1 << 20), exit sleep } sleep'""",
-        "python3 -c 'import mmap; m = mmap.mmap(-1, 1 << 30); m[::4096] = bytes(1 << 18)' || exit 3",
+        # In parts, since a kernel refuses one mapping that is larger than its memory.
+        """python3 -c 'import mmap; parts = [mmap.mmap(-1, 1 << 27) for _ in range(8)]
+for part in parts: part[::4096] = bytes(1 << 15)' || exit 3""",
         "fallocate -l 200M /dev/shm/held; tail /dev/zero || exit 3",
     ],
     ids=["many small ones", "shared", "beside files in memory"],
