@@ -173,7 +173,11 @@ class _Replay:
         if op.outcome == ACKNOWLEDGED and op.given.get("snapshot"):
             self._see_exists(op.given["snapshot"], True)
 
-    _fork = _create
+    def _fork(self, op, _):
+        self._create(op, None)
+        # The child of an earlier fork that had no answer may be taken for this one's.
+        if op.outcome == UNKNOWN:
+            self.things[op.subject].deadline = 0
 
     def _roll_back(self, op, thing):
         for path in PATHS:

@@ -30,6 +30,7 @@ GAP_SECONDS = 0.35
 LONG_SHARE = 0.04
 # Most faults wait for one of these to begin, since they take several steps in several daemons.
 CHANGES = {"create", "pause", "resume", "snapshot", "kill", "delete snapshot", "make key", "write"}
+CHANGES |= {"fork", "roll back"}
 
 
 class Injector:

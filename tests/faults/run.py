@@ -9,7 +9,7 @@ from harness import scaled
 
 from .census import count_descriptors, take_census
 from .checker import check, check_census
-from .history import Checkpoint, History, Incident
+from .history import ACKNOWLEDGED, Checkpoint, History, Incident
 from .injector import Injector
 from .report import explain
 from .site import Site
@@ -62,7 +62,16 @@ class _Trial:
         self._injector = Injector(seed, site, self.clients, traffic, history.faults)
         for client in self.clients:
             assert client.create() and client.tidy(), f"with no fault yet: {client.last}"
+        self._branch(self.clients[0])
         self._descriptors = count_descriptors(site)
+
+    @staticmethod
+    def _branch(client):
+        """Under faults these may fail, so a short run could pass though they never work."""
+        [box] = client.boxes.values()
+        for step in client.snapshot, client.fork, lambda box: client.roll_back(box, *box.history):
+            step(box)
+            assert client.last.outcome == ACKNOWLEDGED, f"with no fault yet: {client.last}"
 
     def shake(self, faults, allow_long):
         stop = threading.Event()
