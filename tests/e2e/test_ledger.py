@@ -74,8 +74,9 @@ def test_usage_counts_running_time_alone_across_pauses_and_restarts(cluster, tea
     assert f"{whole['cpuSeconds']:.1f}" in cluster.ctl("usage", team.team).stdout.splitlines()[-1]
 
 
-def kill_processes(cluster, machine):
-    members = f"grep -ls 'cubicle-.*/{machine.name}$' /proc/[0-9]*/cgroup | cut -d/ -f3"
+def kill_processes(cluster, sandbox_id):
+    machine = cluster.machine_of(sandbox_id)
+    members = f"grep -ls 'cubicle-.*/{machine}$' /proc/[0-9]*/cgroup | cut -d/ -f3"
     cluster.shell(f"kill -9 $({members})")
 
 
@@ -83,13 +84,11 @@ def kill_processes(cluster, machine):
 def test_the_cause_that_a_node_gives_for_a_death_is_cut_short(new_cluster):
     cluster = new_cluster(CUBE_NODE_POOL="0")
     api = Api(cluster)
-    wait_until(lambda: not list(cluster.home.glob("node/machines/*")))
     box = api.create()
-    [machine] = cluster.home.glob("node/machines/*")
     node = {1: "local", 2: f"ipc://{cluster.home}/run/nodelet.sock"}
     with LocalLink(cluster.home / "run/scheduler.sock", 0) as link:
         link.call("NodeRegistry/Heartbeat", {1: node, 4: {1: box, 2: "x" * 1_000_000}})
-    kill_processes(cluster, machine)
+    kill_processes(cluster, box)
     wait_until(lambda: api.state(box) is None)
     [last] = api.call("GET", f"/events/sandboxes/{box}?limit=1")
     assert last["eventData"]["lost"] == "x" * 1024
@@ -100,13 +99,11 @@ def test_the_cause_that_a_node_gives_for_a_death_is_cut_short(new_cluster):
 def test_a_sandbox_that_died_while_the_scheduler_was_down_is_not_charged_after(
     cluster, team, witnessed
 ):
-    earlier = set(cluster.home.glob("node/machines/*"))
     box, earliest_start, latest_start = timed(team.create)
-    [machine] = set(cluster.home.glob("node/machines/*")) - earlier
     for program in ["scheduler"] if witnessed else ["scheduler", "nodelet"]:
         cluster.kill(program)
     earliest_end = time.time() - 0.002
-    kill_processes(cluster, machine)
+    kill_processes(cluster, box)
     if witnessed:
         wait_until(lambda: f"sandbox {box} died" in cluster.log("nodelet"))
     latest_end = time.time() + 0.002

@@ -110,14 +110,10 @@ def test_a_copy_has_its_own_name_and_commands_have_every_cpu(create):
     assert run(box, look).split() == [box.sandbox_id, box.sandbox_id, "1", "2"]
 
 
-def machine_of(cluster, sandbox_id):
-    return cluster.log("nodelet").rpartition(f"{sandbox_id} runs on machine ")[2][:12]
-
-
 @pytest.mark.lab
 def test_a_vmms_group_has_room_for_its_page_tables_and_its_block_map(cluster, create):
     box = create()
-    machine = machine_of(cluster, box.sandbox_id)
+    machine = cluster.machine_of(box.sandbox_id)
     info = cluster.api("GET", f"/sandboxes/{box.sandbox_id}").json()
     files = rf"-regex '.*/{machine}/memory.\(max\|limit_in_bytes\)'"
     limit = cluster.shell(f"find /sys/fs/cgroup {files} -exec cat {{}} +")
@@ -128,9 +124,7 @@ def test_a_vmms_group_has_room_for_its_page_tables_and_its_block_map(cluster, cr
 def hold_files(cluster, sandbox_id):
     """As a VMM that was taken over could. Returns the holders' process ids."""
     hold = "for n in 1 2 3 4 5 6 7 8; do sleep 3600 >disk-000000000000000$n 2>&1 & echo $!; done"
-    holders = cluster.shell(
-        f"cd $CUBE_HOME/node/machines/{machine_of(cluster, sandbox_id)}; {hold}"
-    )
+    holders = cluster.shell(f"cd $CUBE_HOME/node/machines/{cluster.machine_of(sandbox_id)}; {hold}")
     return " ".join(holders.split())
 
 
@@ -214,7 +208,7 @@ def test_memory_that_a_guest_frees_goes_back_to_the_host_and_the_rest_stays_whol
 def test_a_vmm_gives_up_what_it_seals_and_a_silent_one_holds_up_nobody(cluster, create):
     box = create()
     run(box, "echo kept >/root/mark; sync")
-    machine = machine_of(cluster, box.sandbox_id)
+    machine = cluster.machine_of(box.sandbox_id)
     pid = cluster.shell(
         f"for p in $(pidof cube-vmm); do ! grep -qs {machine} /proc/$p/cgroup || echo $p; done"
     ).strip()
@@ -263,6 +257,6 @@ sync.recv(1)
 def test_a_freeze_that_the_host_has_given_up_does_not_come_late(cluster, create):
     box = create()
     run(box, "head -c 32M /dev/zero >/root/unwritten")
-    channel = f"$CUBE_HOME/node/machines/{machine_of(cluster, box.sandbox_id)}"
+    channel = f"$CUBE_HOME/node/machines/{cluster.machine_of(box.sandbox_id)}"
     cluster.shell(f"cd {channel}; python3 -c {shlex.quote(GIVE_UP_A_FREEZE)} channel.sock")
     assert run(box, "echo written >/root/mark; cat /root/mark") == "written\n"

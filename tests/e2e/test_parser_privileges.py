@@ -123,7 +123,7 @@ def test_nothing_that_serves_a_sandbox_is_root(cluster, backend):
     volume = Volume.create(f"v-{uuid.uuid4().hex}")
     with Sandbox.create(volume_mounts={"/v": volume}, request_timeout=scaled(120)) as box:
         box.files.write("/v/file", "served")
-        machine = cluster.log("nodelet").rpartition(f"{box.sandbox_id} runs on machine ")[2][:12]
+        machine = cluster.machine_of(box.sandbox_id)
         members = []
         for process in processes():
             with contextlib.suppress(OSError):

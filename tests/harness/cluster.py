@@ -120,6 +120,10 @@ class Cluster:
     def log(self, program):
         return (self.home / f"log/{_full_name(program)}.log").read_text(errors="replace")
 
+    def machine_of(self, sandbox_id):
+        """The id of the machine on which it last started."""
+        return self.log("nodelet").rpartition(f"{sandbox_id} runs on machine ")[2][:12]
+
     def log_tails(self, lines=12):
         return "\n".join(
             line[:400]

@@ -43,7 +43,7 @@ class Liar:
     """
 
     def __init__(self, cluster, sandbox_id, lie):
-        machine = cluster.log("nodelet").rpartition(f"{sandbox_id} runs on machine ")[2][:12]
+        machine = cluster.machine_of(sandbox_id)
         self._folder = cluster.home / "node/machines" / machine
         self._lie = lie
         for path in Path("/proc").glob("[0-9]*"):
